@@ -1,0 +1,37 @@
+# Every target makes the virtual environment that it needs. PYTHON chooses the interpreter.
+PYTHON ?= python3
+.PHONY: demo test lint test-integrations bench
+
+# $(call environment,FOLDER,PIP ARGUMENTS)
+define environment
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet "pip>=25.1"
+	$(1)/bin/python -m pip install --quiet $(2)
+	touch $@
+endef
+
+.venv/demo: pyproject.toml
+	$(call environment,.venv,--editable . --group demo)
+.venv/test: pyproject.toml
+	$(call environment,.venv,--editable ".[plot]" --group test --group lint)
+.venv-full/integrations: pyproject.toml
+	$(call environment,.venv-full,--editable ".[plot]" --group integrations)
+.venv-full/bench: .venv-full/integrations
+	$(call environment,.venv-full,--group bench)
+
+demo: .venv/demo
+	.venv/bin/python examples/quickstart.py
+
+test: .venv/test
+	.venv/bin/python -m pytest -q -n 2 tests --ignore tests/integrations
+
+lint: .venv/test
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test-integrations: .venv-full/integrations
+	.venv-full/bin/python -m pytest -q tests/integrations
+
+bench: .venv-full/bench
+	.venv-full/bin/python -m benchmarks $(SECTIONS)

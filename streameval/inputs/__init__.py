@@ -1,0 +1,1 @@
+"""What users hold, turned into a checked batch. All wording of refusals lives here."""

@@ -1,0 +1,1 @@
+"""Keys and tables of counts. Reading and merging them needs NumPy alone."""
