@@ -6,8 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +23,7 @@ from torchmetrics import classification
 
 import streameval as se
 from benchmarks import data, memory, peers
-from benchmarks.harness import Contender, Gauge, Race
+from benchmarks.harness import Contender, Gauge, Race, rate_while_polled
 
 M = 2**20
 
@@ -120,37 +118,6 @@ def six_metrics(classes: int) -> Iterator[Contender]:
         metric.update(torch.from_numpy(predicted), torch.from_numpy(truth))
     yield Contender("streameval", ours)
     yield Contender(torchmetrics.__name__, lambda: [metric.compute() for metric in metrics])
-
-
-def rate_while_polled(update: Callable[[], object], poll: Callable[[], object]) -> tuple[str, bool]:
-    """The share of its rate that a writer keeps while another thread polls ten times a second."""
-
-    def rate() -> float:
-        start, calls = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < 0.3:
-            for _ in range(100):
-                update()
-            calls += 100
-        return calls / elapsed
-
-    def keep_polling(stop: threading.Event) -> None:
-        due = time.perf_counter() + 0.05
-        while not stop.wait(max(0.0, due - time.perf_counter())):
-            poll()
-            due += 0.1
-
-    update(), poll()
-    alone, polled = [], []
-    for _ in range(5):
-        alone.append(rate())
-        stop = threading.Event()
-        poller = threading.Thread(target=keep_polling, args=(stop,))
-        poller.start()
-        polled.append(rate())
-        stop.set()
-        poller.join()
-    share = statistics.median(polled) / statistics.median(alone)
-    return f"{share:.0%} of the rate", share >= 0.9
 
 
 def polling(classes: int) -> tuple[str, bool]:

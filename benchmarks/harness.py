@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -169,6 +170,37 @@ def front_runners(peers: Sequence[Contender]) -> list[Contender]:
 def _first_timing(peer: Contender) -> float:
     seconds = peer.seconds()
     return seconds if seconds > 0.02 else min(peer.seconds() for _ in range(3))
+
+
+def rate_while_polled(update: Callable[[], object], poll: Callable[[], object]) -> tuple[str, bool]:
+    """The share of its rate that a writer keeps while another thread polls ten times a second."""
+
+    def rate() -> float:
+        start, calls = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < 0.3:
+            for _ in range(100):
+                update()
+            calls += 100
+        return calls / elapsed
+
+    def keep_polling(stop: threading.Event) -> None:
+        due = time.perf_counter() + 0.05
+        while not stop.wait(max(0.0, due - time.perf_counter())):
+            poll()
+            due += 0.1
+
+    update(), poll()
+    alone, polled = [], []
+    for _ in range(5):
+        alone.append(rate())
+        stop = threading.Event()
+        poller = threading.Thread(target=keep_polling, args=(stop,))
+        poller.start()
+        polled.append(rate())
+        stop.set()
+        poller.join()
+    share = statistics.median(polled) / statistics.median(alone)
+    return f"{share:.0%} of the rate", share >= 0.9
 
 
 @contextmanager

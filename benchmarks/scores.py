@@ -1,0 +1,183 @@
+"""Scores."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import river.metrics
+import sklearn.calibration
+import sklearn.metrics
+import torch
+import torcheval.metrics
+from torchmetrics import classification
+
+import streameval as se
+from benchmarks import data, memory, peers
+from benchmarks.harness import Contender, Gauge, Race
+
+M = 2**20
+
+
+def auroc_of_bins(counts: np.ndarray) -> float:
+    """From the counts of negatives and positives in ascending bins, of shape (bins, 2)."""
+    negatives, positives = counts.T.astype(float)
+    return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+
+
+def our_auroc(truth: np.ndarray, scores: np.ndarray) -> float:
+    curves = se.Curves()
+    curves.update(truth, scores)
+    return curves.compute().roc_auc()
+
+
+def curves_once() -> Iterator[Contender]:
+    truth, scores = data.binary(M)
+
+    def histogram() -> float:
+        cells = (scores * np.float32(4095)).astype(np.intp) * 2 + truth
+        return auroc_of_bins(np.bincount(cells, minlength=2 * 4096).reshape(-1, 2))
+
+    yield Contender("streameval", partial(our_auroc, truth, scores))
+    yield Contender("scikit-learn", partial(sklearn.metrics.roc_auc_score, truth, scores))
+    yield Contender("4,096 fixed bins", histogram)
+
+
+def curves_error() -> tuple[str, bool]:
+    batch = data.binary(M)
+    error = abs(our_auroc(*batch) - sklearn.metrics.roc_auc_score(*batch))
+    return f"{error:.0e}", error < 1e-6
+
+
+def streamed(update: Callable[..., object], batches: list[tuple]) -> Callable[[], None]:
+    def feed() -> None:
+        for batch in batches:
+            update(*batch)
+
+    return feed
+
+
+def curves_in_small_batches() -> Iterator[Contender]:
+    # Different batches, more scores in all than bins: one batch repeated would stay exact and in cache.
+    batches = list(zip(*data.binary(100, 256), strict=True))
+    tensors = [(torch.from_numpy(scores), torch.from_numpy(truth)) for truth, scores in batches]
+    curves = se.Curves()
+    yield Contender("streameval", streamed(curves.update, batches), lambda _: curves.compute().roc_auc())
+
+    binned = classification.BinaryAUROC(thresholds=200, validate_args=False)
+    run = streamed(binned.update, tensors)
+    yield Contender("torchmetrics", run, lambda _: binned.compute(), "library", tolerance=1e-3)
+
+    # torcheval's binned AUROC keeps every row; its binned PR curve does not, and holds the same counts.
+    curve = torcheval.metrics.BinaryBinnedPrecisionRecallCurve(threshold=200)
+
+    def area(_: None) -> float:
+        hits, alarms = curve.num_tp.numpy(), curve.num_fp.numpy()
+        return -np.trapezoid(np.append(hits / hits[0], 0), np.append(alarms / alarms[0], 0))
+
+    yield Contender("torcheval", streamed(curve.update, tensors), area, "library", tolerance=1e-3)
+
+    rough = river.metrics.ROCAUC()
+    pairs = [pair for truth, scores in batches for pair in zip(truth.tolist(), scores.tolist(), strict=True)]
+    yield Contender("river", streamed(rough.update, pairs), lambda _: rough.get(), "library", tolerance=0.05)
+
+
+def multiclass_curves(rows: int, classes: int) -> Iterator[Contender]:
+    truth, scores = data.probabilities(rows, classes)
+    yield peers.ours(se.Curves(classes), lambda m: m.roc_auc(), truth, scores)
+    binned = classification.MulticlassAUROC(classes, average="none", thresholds=200, validate_args=False)
+    # Its 200 even thresholds cannot tell small probabilities apart.
+    yield peers.torch_metric(
+        binned, truth, scores, lambda areas: areas[np.unique(truth)].mean(), tolerance=0.1
+    )
+
+
+def top_5(rows: int) -> Iterator[Contender]:
+    truth, scores = data.logits(rows, 1000)
+    yield peers.ours(se.TopK(5), lambda m: m.accuracy(5), truth, scores)
+    metric = classification.MulticlassAccuracy(1000, top_k=5, average="micro", validate_args=False)
+    if rows <= 256:  # A long batch takes it most of a second.
+        yield peers.torch_metric(metric, truth, scores)
+    yield peers.torch_metric(torcheval.metrics.MulticlassAccuracy(k=5), truth, scores)
+    index, tensor, column = np.arange(rows), torch.from_numpy(scores), torch.from_numpy(truth)[:, None]
+
+    def by_rank() -> float:
+        beaten_by = (scores > scores[index, truth][:, None]).sum(axis=1, dtype=np.int16)
+        return np.count_nonzero(beaten_by < 5) / rows
+
+    yield Contender("NumPy's count of higher scores", by_rank, role="NumPy")
+    yield Contender("torch.topk", lambda: (tensor.topk(5).indices == column).sum() / rows, role="NumPy")
+    yield peers.read(scores)
+
+
+def multilabel() -> Iterator[Contender]:
+    truth, scores = data.binary(4096, 100)
+    accumulator = se.MultilabelConfusionMatrix(100, threshold=0.5)
+    yield peers.ours(accumulator, lambda m: m.recall(average=None), truth, scores)
+    metric = classification.MultilabelRecall(100, average="none", validate_args=False)
+    yield peers.torch_metric(metric, truth, scores)
+    matrices = classification.MultilabelConfusionMatrix(100, validate_args=False)
+    yield peers.torch_metric(matrices, truth, scores, lambda cells: cells[:, 1, 1] / cells[:, 1].sum(1))
+    recall = partial(sklearn.metrics.multilabel_confusion_matrix, truth, scores >= 0.5)
+    yield Contender("scikit-learn", recall, lambda cells: cells[:, 1, 1] / cells[:, 1].sum(1), "library")
+
+    def by_hand() -> list[np.ndarray]:
+        actual, predicted = truth.astype(bool), scores >= 0.5
+        return [cells.sum(axis=0, dtype=np.int16) for cells in (actual & predicted, actual, predicted)]
+
+    yield Contender("NumPy", by_hand, lambda sums: sums[0] / sums[1])
+    yield peers.read(truth, scores)
+
+
+def calibration() -> Iterator[Contender]:
+    truth, scores = data.binary(M)
+
+    def ours() -> float:
+        accumulator = se.Calibration()
+        accumulator.update(truth, scores)
+        return accumulator.compute().ece()
+
+    # torchmetrics only stores the rows in `update`, so everyone is timed through to the result.
+    def theirs() -> torch.Tensor:
+        metric = classification.BinaryCalibrationError(15, validate_args=False)
+        metric.update(torch.from_numpy(scores), torch.from_numpy(truth))
+        return metric.compute()
+
+    def by_hand() -> float:
+        bins = (scores * np.float32(15)).astype(np.intp)
+        counts = np.bincount(bins * 2 + truth, minlength=32).reshape(-1, 2)
+        return np.abs(np.bincount(bins, scores, 16) - counts[:, 1]).sum() / M
+
+    curve = partial(sklearn.calibration.calibration_curve, truth, scores, n_bins=15)
+    yield Contender("streameval", ours)
+    yield Contender("torchmetrics", theirs, role="library", tolerance=1e-4)
+    yield Contender("scikit-learn", curve, answer=None, role="library")  # It returns no bin sizes.
+    yield Contender("NumPy", by_hand)
+    yield peers.read(truth, scores)
+
+
+def hundred_million_scores() -> tuple[str, bool]:
+    our_auroc(*data.binary(M))
+    curves = se.Curves()
+
+    def feed(seeds: range) -> None:
+        for seed in seeds:
+            curves.update(*data.binary(1_000_000, seed=seed))
+
+    return memory.flat(partial(feed, range(1)), partial(feed, range(1, 100)))
+
+
+def workloads() -> Iterator[Race | Gauge]:
+    targets = {"scikit-learn": 40, "4,096 fixed bins": 0.5}
+    yield Race("`Curves`, 1M two-class scores, update and AUROC", curves_once, targets, one_thread=True)
+    yield Gauge("`Curves`, the error of that AUROC", curves_error, "1e-06")
+    yield Race("`Curves`, 100 updates of 256 scores", curves_in_small_batches, {"library": 15})
+    for rows, classes in (16_384, 10), (256, 1000):
+        race = partial(multiclass_curves, rows, classes)
+        yield Race(f"`Curves`, {rows:,} × {classes:,}", race, {"library": 3}, one_thread=True)
+    for rows in 256, 16_384:
+        targets = {"library": 4, "NumPy": 2}
+        yield Race(f"`TopK(5)`, {rows:,} × 1,000", partial(top_5, rows), targets, one_thread=True)
+    targets = {"library": 10, "NumPy": 2}
+    yield Race("Multilabel, 4,096 × 100", multilabel, targets, one_thread=True)
+    yield Race("`Calibration`, 1M scores, update and ECE", calibration, targets, one_thread=True)
+    yield Gauge("`Curves`, memory after 1M scores and after 100M", hundred_million_scores, "flat")

@@ -1,0 +1,33 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# A first call compiles kernels, so there is no deadline.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real predictions that lies beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is missing")
+    return folder
+
+
+class Clock:
+    now = 1_700_000_400.0  # A whole number of ten minutes.
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stop the clock; set `clock.now` to move it."""
+    clock = Clock()
+    monkeypatch.setattr(time, "time", lambda: clock.now)
+    return clock
