@@ -31,7 +31,9 @@ lint: .venv/test
 	.venv/bin/mypy
 
 test-integrations: .venv-full/integrations
+	.ci/system-packages
 	.venv-full/bin/python -m pytest -q tests/integrations
 
 bench: .venv-full/bench
+	.ci/system-packages
 	.venv-full/bin/python -m benchmarks $(SECTIONS)
