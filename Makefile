@@ -13,9 +13,9 @@ endef
 .venv/demo: pyproject.toml
 	$(call environment,.venv,--editable . --group demo)
 .venv/test: pyproject.toml
-	$(call environment,.venv,--editable ".[plot]" --group test --group lint)
+	$(call environment,.venv,--editable ".[cli,plot]" --group test --group lint)
 .venv-full/integrations: pyproject.toml
-	$(call environment,.venv-full,--editable ".[plot]" --group integrations)
+	$(call environment,.venv-full,--editable ".[cli,plot]" --group integrations)
 .venv-full/bench: .venv-full/integrations
 	$(call environment,.venv-full,--group bench)
 
