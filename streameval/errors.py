@@ -5,7 +5,20 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """A batch was refused whole; the accumulator is as it was."""
+    """A batch was refused whole; the accumulator is as it was.
+
+    `argument` and `position` say where the fault is, when it is in one place.
+    """
+
+    def __init__(self, reason: str, argument: str | None = None, position: tuple[int, ...] = ()) -> None:
+        self.reason, self.argument, self.position = reason, argument, position
+        where = f", row {position[0]}" if position else ""
+        where += f" (at {list(position)})" if len(position) > 1 else ""
+        super().__init__(f"{argument}{where}: {reason}" if argument else reason)
+
+    @property
+    def row(self) -> int | None:
+        return self.position[0] if self.position else None
 
 
 class MergeError(ValueError):

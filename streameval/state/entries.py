@@ -1,6 +1,5 @@
 """The immutable form of a table: its occupied cells. Merging, bytes and snapshots all use it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -100,18 +99,23 @@ def starts_of_runs(*columns: Array) -> Array:
 
 def _rank(coords: Sequence[Array]) -> Array:
     """One integer a cell that sorts as the coordinates do."""
-    lows = [int(axis.min()) for axis in coords]
-    spans = [int(axis.max()) - low + 1 for axis, low in zip(coords, lows, strict=True)]
-    axes = list(coords)
-    if math.prod(spans) >= 2**63:  # Score keys fill 64 bits alone; their ranks are narrow.
-        widest = spans.index(max(spans))
-        distinct, axes[widest] = np.unique(axes[widest], return_inverse=True)
-        lows[widest], spans[widest] = 0, len(distinct)
-    if math.prod(spans) >= 2**63:
-        return np.unique(np.stack(axes, axis=1), axis=0, return_inverse=True)[1].ravel()
-    rank = np.zeros(len(axes[0]), np.int64)
-    for axis, low, span in zip(axes, lows, spans, strict=True):
-        if span > 1:
-            rank *= span
-            rank += axis - low if low else axis
+    rank, space = np.zeros(len(coords[0]), np.int64), 1
+    for axis in coords:
+        low, high = int(axis.min()), int(axis.max())
+        if low == high:
+            continue
+        if high - low >= 2**32:  # Score keys fill 64 bits, but seldom the low ones.
+            bits = int(np.bitwise_or.reduce(axis))
+            zeros = (bits & -bits).bit_length() - 1
+            axis, low, high = axis >> zeros, low >> zeros, high >> zeros
+        if space * (high - low + 1) >= 2**63:
+            (space, rank), (high, axis), low = _densely(rank), _densely(axis), 0
+        rank *= high - low + 1
+        rank += axis - low if low else axis
+        space *= high - low + 1
     return rank
+
+
+def _densely(values: Array) -> tuple[int, Array]:
+    distinct, positions = np.unique(values, return_inverse=True)
+    return len(distinct), positions

@@ -1,0 +1,110 @@
+"""Calibration and the proper scores."""
+
+from typing import Any
+
+import numpy as np
+
+from streameval import kernels
+from streameval.accumulators.base import Accumulator
+from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, whole_number
+from streameval.inputs.batch import Batch
+from streameval.inputs.labels import Labels
+from streameval.inputs.pairs import Pairs, class_scores, read_pairs
+from streameval.inputs.scores import positive_scores, sigmoid
+from streameval.snapshots import CalibrationSnapshot, Period
+from streameval.state.entries import Array, Entries, add_repeats
+from streameval.state.layout import TableSpec
+from streameval.state.score_keys import Scale
+from streameval.state.table import Cells
+from streameval.state.tally import Tally, have_same_rows
+from streameval.state.view import View
+
+_EPSILON = 2.0**-52
+
+
+class Calibration(Accumulator[CalibrationSnapshot]):
+    """Compares confidence with outcomes: of the positive class for two classes, of the top one for more."""
+
+    def __init__(
+        self,
+        labels: Any = 2,
+        *,
+        bins: int = 15,
+        pos_label: int | str | None = None,
+        scores: Scale = "probability",
+        class_axis: int | None = None,
+        ignore_index: int | str | None = None,
+    ) -> None:
+        settings = {
+            "bins": whole_number(bins, "bins", 1, 1_000_000),
+            "scores": one_of(scores, "scores", "probability", "logit"),
+            "class_axis": axis_setting(class_axis),
+        }
+        super().__init__(_CalibrationLeaf(Labels(labels, pos_label, ignore_index), settings))
+
+
+class _CalibrationLeaf(Leaf):
+    """The true classes; and by bin × 2 + outcome, the weighted confidence, Brier score and log loss."""
+
+    most_scores = 2**16
+
+    def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
+        self.bins, self.scale, classes = (
+            settings["bins"],
+            settings["scores"],
+            labels.at_least(2, "Calibration"),
+        )
+        self.positive = labels.positive("Calibration") if classes == 2 else None
+        self.most_scores = max(self.most_scores, min(classes * 256, 2**19))
+        super().__init__(
+            "Calibration", labels, settings, (TableSpec((classes,)), TableSpec((2 * self.bins,), sums=3))
+        )
+
+    def align(self, batch: Batch) -> Pairs:
+        return read_pairs(
+            batch, self.labels, self.class_axis, "classes" if self.positive is None else "anything"
+        )
+
+    def count(self, batch: Batch, aligned: Pairs, pooled: bool) -> Counted:
+        rows = aligned.rows
+        truth, measures = self.labels.positions(aligned.truth, rows, "y_true"), np.empty((3, rows.size))
+        read = self._read_classes if self.positive is None else self._read_binary
+        outcomes, (confidence, likelihood, brier) = read(batch, aligned, truth, measures), measures
+        np.log(likelihood, out=likelihood)
+        pooled = pooled and rows.size > 2 * self.bins
+        cells, amounts = np.empty(rows.size, np.int32), np.zeros((2 * self.bins if pooled else rows.size, 6))
+        kernels.calibration.sum_bins(
+            confidence, outcomes, likelihood, brier, rows.weights, self.bins, pooled, cells, amounts
+        )
+        return Counted(
+            [Cells((truth,)), Cells((np.arange(len(amounts)) if pooled else cells,), amounts=amounts)]
+        )
+
+    def _read_binary(self, batch: Batch, pairs: Pairs, truth: Array, measures: Array) -> Array:
+        assert self.positive is not None
+        scores, _ = positive_scores(batch, pairs.rows, pairs.axis, self.labels, self.scale)
+        outcomes = (truth == self.positive).view(np.uint8)
+        kernels.calibration.read_binary(
+            sigmoid(scores) if self.scale == "logit" else scores, outcomes, *measures
+        )
+        if self.scale == "logit":  # 1 − p has lost the digits of a confident mistake.
+            np.clip(sigmoid(np.where(outcomes, scores, -scores)), _EPSILON, 1 - _EPSILON, out=measures[1])
+        return outcomes
+
+    def _read_classes(self, batch: Batch, pairs: Pairs, truth: Array, measures: Array) -> Array:
+        scores, _ = class_scores(batch, pairs, self.labels)
+        top = scores.top(pairs.rows)
+        scores.calibrate(truth, top, self.scale, pairs.rows, measures)
+        return (top == truth).view(np.uint8)
+
+    def snapshot(self, view: View, period: Period | None) -> CalibrationSnapshot:
+        truths, ((cells,), values) = view.tables
+        counts = values[:, :3] if truths.weighted else values[:, :1].astype(np.int64)
+        sums = add_repeats(
+            Entries((cells // 2,), values[:, [0, 3, 4, 5]] if len(cells) else np.zeros((0, 4)))
+        )
+        outcomes = Entries(np.divmod(cells, 2), counts)
+        return CalibrationSnapshot(self.labels.classes(), self.bins, outcomes, sums, truths, period=period)
+
+    def is_consistent(self, tally: Tally, leading: int) -> bool:
+        return have_same_rows(*tally.tables, leading)

@@ -1,0 +1,141 @@
+"""The msgpack form of a state. docs/format.md specifies it."""
+
+import functools
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import msgpack
+import numpy as np
+
+from streameval.accumulators import soundness
+from streameval.accumulators.plan import Plan
+from streameval.errors import StateError
+from streameval.state.entries import Array, Entries
+from streameval.state.tally import Tally
+
+VERSION = 1
+_MAGIC = msgpack.packb("format") + msgpack.packb(
+    "streameval"
+)  # After the first byte, which counts the fields.
+_FIELDS = ("format", "version", "kind", "settings", "tables", "checksum")
+_INTEGERS = ("u1", "u2", "u4", "i8")
+_DTYPES = {name: np.dtype(f"<{name}") for name in (*_INTEGERS, "f8")}
+
+kinds: dict[str, Any] = {}  # Each accumulator class, by name.
+
+
+def encode(plan: Plan, tallies: Sequence[Tally]) -> bytes:
+    fields = "streameval", VERSION, plan.kind, _settings_of(plan), list(map(_encode_tally, tallies)), bytes(4)
+    body = msgpack.packb(dict(zip(_FIELDS, fields, strict=True)))[:-4]
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def read(file: BinaryIO) -> bytes:
+    """All of a state file, but only the start of any other, which may be huge."""
+    start = file.read(1 + len(_MAGIC))
+    return start + file.read() if start[1:] == _MAGIC else start
+
+
+def decode(data: bytes | bytearray | memoryview) -> tuple[Plan, list[Tally]]:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise StateError(f"a state is bytes, not {type(data).__name__}; for a path, use se.load")
+    data = bytes(data)
+    if data[1 : 1 + len(_MAGIC)] != _MAGIC:
+        raise StateError("these bytes are not a streameval state")
+    version = data[1 + len(_MAGIC) :][:9]
+    if version[:8] == b"\xa7version" and version[8:] > bytes([VERSION]):
+        raise StateError(
+            f"this state is damaged or newer than format {VERSION}: upgrade streameval to read it"
+        )
+    if zlib.crc32(memoryview(data)[:-4]).to_bytes(4, "little") != data[-4:]:
+        raise StateError("this state is damaged or cut short: its checksum does not match")
+    try:
+        state = msgpack.unpackb(data, use_list=False)
+        if tuple(state) != _FIELDS or state["version"] != VERSION:
+            raise ValueError(f"its fields are not those of format {VERSION}")
+        settings = msgpack.packb((state["kind"], state["settings"]))
+        plan = (_known_plan if len(settings) < 2**14 else _decode_plan)(settings)
+        tallies = list(map(_decode_tally, state["tables"]))
+        for (leaf, layout), tally in zip(plan.parts, tallies, strict=True):
+            soundness.check(leaf, layout, tally)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise StateError(f"this state is not valid: {error}") from error
+    return plan, tallies
+
+
+def _settings_of(plan: Plan) -> dict[str, Any]:
+    members = {name: [member.kind, _settings_of(member)] for name, member in sorted(plan.members.items())}
+    return plan.settings | {"members": members} if members else plan.settings
+
+
+def _decode_plan(packed: bytes) -> Plan:
+    plan = _construct(*msgpack.unpackb(packed))._plan
+    if msgpack.packb((plan.kind, _settings_of(plan))) != packed:
+        raise ValueError("its settings are not in their canonical form")
+    return plan
+
+
+_known_plan = functools.lru_cache(32)(_decode_plan)  # A thousand writers share their settings.
+
+
+def _construct(kind: str, settings: Mapping[str, Any]) -> Any:
+    """Through the public constructors, so that they do the checking."""
+    if kind not in kinds:
+        raise ValueError(f"its kind, {kind!r}, is unknown")
+    settings = dict(settings)
+    members = {name: _construct(*member) for name, member in settings.pop("members", {}).items()}
+    if (names := settings.pop("names", None)) is not None:
+        ids = settings["labels"]
+        settings["labels"] = dict(zip(range(ids) if isinstance(ids, int) else ids, names, strict=True))
+    return kinds[kind](members[""], **settings) if "" in members else kinds[kind](**members, **settings)
+
+
+def _encode_tally(tally: Tally) -> dict[str, Any]:
+    return {
+        "tables": list(map(_encode_entries, tally.tables)),
+        "labels": tally.labels,
+        "groups": tally.groups,
+        "columns": tally.columns,
+        "expired": _encode_entries(tally.expired),
+    }
+
+
+def _decode_tally(fields: dict[str, Any]) -> Tally:
+    if tuple(fields) != Tally._fields:
+        raise ValueError(f"a part has the fields {list(fields)}")
+    tables, labels, groups, columns, expired = fields.values()
+    return Tally(tuple(map(_decode_entries, tables)), labels, groups, columns, _decode_entries(expired))
+
+
+def _encode_entries(entries: Entries) -> list[Any]:
+    if not entries.size:
+        return [len(entries.coords)]
+    return [len(entries.coords), *map(_encode_column, (*entries.coords, *entries.values.T))]
+
+
+def _decode_entries(fields: tuple[Any, ...]) -> Entries:
+    axes, *columns = fields
+    if axes not in range(1, 7):
+        raise ValueError(f"a table has {axes!r} axes")
+    if not columns:
+        return Entries.empty(axes)
+    arrays = [np.frombuffer(data, _DTYPES[name]) for name, data in columns]
+    floats = [array.dtype.kind == "f" for array in arrays]
+    weighted = len(arrays) > axes + 1
+    if floats != [False] * axes + [weighted] * (len(arrays) - axes) or len(set(map(len, arrays))) > 1:
+        raise ValueError("a table's columns do not match")
+    values = (
+        np.stack(arrays[axes:], axis=1, dtype=np.float64)
+        if weighted
+        else arrays[axes].astype(np.int64)[:, None]
+    )
+    return Entries(tuple(array.astype(np.int64) for array in arrays[:axes]), values)
+
+
+def _encode_column(column: Array) -> tuple[str, bytes]:
+    name = "f8"
+    if column.dtype.kind != "f":
+        bits = int(np.bitwise_or.reduce(column))
+        name = "i8" if bits < 0 else _INTEGERS[(bits >= 2**8) + (bits >= 2**16) + (bits >= 2**32)]
+    return name, column.astype(_DTYPES[name], copy=False).tobytes()

@@ -1,0 +1,140 @@
+"""Accumulators that wrap others, using them as templates."""
+
+import time as clock
+from datetime import timedelta
+from numbers import Integral
+from typing import Any
+
+from streameval.accumulators import polling
+from streameval.accumulators.base import Accumulator, Result
+from streameval.accumulators.plan import Plan, whole_number
+from streameval.durations import to_microseconds, to_text
+from streameval.inputs.batch import ABSENT, Batch, show
+from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Series
+from streameval.state.layout import Steps
+
+MAX_STEPS = 100_000
+MAX_DEPTH = 8
+
+
+class Combinator(Accumulator[Result]):
+    def series(self, span: Any = None, end: Any = None) -> Series:
+        """A snapshot for each step of the span, empty ones too. `span="occupied"` starts at the oldest kept."""
+        return polling.series(self._plan, self._tallies(), span, end)
+
+
+class Window(Combinator[Result]):
+    """The recent part of a stream: `span` in steps of `step`, both durations or both numbers of rows."""
+
+    def __init__(
+        self, accumulator: Accumulator[Result], *, span: str | timedelta | int, step: str | timedelta | int
+    ) -> None:
+        inner = _template(accumulator)
+        if inner.windowed:
+            raise ValueError("a Window cannot hold another Window; put both in a Collection")
+        by_rows = isinstance(span, Integral)
+        if by_rows != isinstance(step, Integral):
+            raise ValueError(
+                f"span and step must both be durations or both count rows, not {span!r} and {step!r}"
+            )
+        whole, length = (
+            whole_number(value, name, 1, 2**53) if by_rows else to_microseconds(value, name)
+            for name, value in (("span", span), ("step", step))
+        )
+        if whole % length:
+            raise ValueError(
+                f"span must be a whole number of steps, but {span!r} is not a multiple of {step!r}"
+            )
+        if whole // length > MAX_STEPS:
+            raise ValueError(
+                f"span / step is {whole // length:,}, over the limit of {MAX_STEPS:,} steps: use a longer step"
+            )
+        settings = (
+            {"span": whole, "step": length} if by_rows else {"span": to_text(whole), "step": to_text(length)}
+        )
+        steps = Steps(length, whole // length, by_rows)
+        parts = [(leaf, layout._replace(steps=steps)) for leaf, layout in inner.parts]
+        super().__init__(Plan("Window", settings, {"": inner}, parts))
+
+    @property
+    def step(self) -> timedelta | int:
+        steps = self._plan.parts[0][1].steps
+        assert steps
+        return steps.length if steps.by_rows else timedelta(microseconds=steps.length)
+
+    @property
+    def span(self) -> timedelta | int:
+        steps = self._plan.parts[0][1].steps
+        assert steps
+        return self.step * steps.count
+
+    @property
+    def expired(self) -> int:
+        """How many rows were counted and are no longer kept."""
+        return max(int(tally.expired.rows.sum()) for tally in self._tallies())
+
+    def update(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        mask: Any = None,
+        time: Any = None,
+        group: Any = ABSENT,
+    ) -> None:
+        """Count a batch. `time` is one value or one a row, and defaults to now."""
+        now = clock.time()
+        if time is None and group is ABSENT:
+            with self._lock:
+                opens, closes = self._step
+                if opens <= now < closes and self._shortcut.count(y_true, y_pred, sample_weight, mask):
+                    return
+        self._update(Batch(y_true, y_pred, sample_weight, mask, time, group), now)
+
+
+class Grouped(Combinator[GroupedSnapshot]):
+    """The same counts for each value of `group=`."""
+
+    def __init__(self, accumulator: Accumulator[Any], *, max_groups: int = 10_000) -> None:
+        inner, limit = _template(accumulator), whole_number(max_groups, "max_groups", 1, 2**31 - 1)
+        if inner.grouped:
+            raise ValueError("a Grouped cannot hold another Grouped; pass a tuple of columns as group=")
+        parts = [
+            (
+                leaf,
+                layout._replace(
+                    max_groups=limit, steps=layout.steps and layout.steps._replace(by_group=True)
+                ),
+            )
+            for leaf, layout in inner.parts
+        ]
+        super().__init__(Plan("Grouped", {"max_groups": limit}, {"": inner}, parts))
+
+
+class Collection(Combinator[CollectionSnapshot]):
+    """Named accumulators, all fed by one call."""
+
+    def __init__(self, /, **accumulators: Accumulator[Any]) -> None:
+        if not accumulators:
+            raise ValueError("a Collection needs members: Collection(name=accumulator, ...)")
+        for name in accumulators:
+            if not name or "/" in name or not name.isprintable():
+                raise ValueError(f"a member's name must be printable and without '/', not {show(name)}")
+        members = {name: _template(accumulator) for name, accumulator in accumulators.items()}
+        plan = Plan(
+            "Collection", {}, members, [part for name in sorted(members) for part in members[name].parts]
+        )
+        if plan.depth > MAX_DEPTH:
+            raise ValueError(f"collections nest at most {MAX_DEPTH} deep")
+        super().__init__(plan)
+
+
+def _template(accumulator: Any) -> Plan:
+    if not isinstance(accumulator, Accumulator):
+        raise TypeError(f"expected an accumulator, such as ConfusionMatrix(3), not {show(accumulator)}")
+    if not accumulator.is_empty:
+        raise ValueError(
+            "the accumulator is only a template, so the counts it holds would be lost: pass an empty one"
+        )
+    return accumulator._plan

@@ -1,0 +1,175 @@
+"""ROC and precision-recall curves, in bounded memory."""
+
+from typing import Any
+
+import numpy as np
+
+from streameval import kernels
+from streameval.accumulators.base import Accumulator
+from streameval.accumulators.plan import Counted, Leaf, Shortcut, axis_setting, one_of, whole_number
+from streameval.inputs.arrays import FLOATS, INTEGERS, plain_extras, view
+from streameval.inputs.batch import Batch
+from streameval.inputs.labels import Labels
+from streameval.inputs.multilabel import IGNORED, Multilabel
+from streameval.inputs.pairs import Pairs, class_scores, read_pairs
+from streameval.inputs.scores import SCORE_RANGE, check_scores, log_odds, positive_scores
+from streameval.snapshots import CurvesSnapshot, Period
+from streameval.state.entries import Array, Entries, add_repeats
+from streameval.state.histogram import SERIES_A_COLUMN, Histogram
+from streameval.state.layout import TableSpec
+from streameval.state.part import Part
+from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
+from streameval.state.table import Cells, as_counted
+from streameval.state.tally import Tally, have_same_rows
+from streameval.state.view import View
+
+_BINS_A_COLUMN = 16_384
+_BINS_IN_ALL = 640_000
+
+
+class Curves(Accumulator[CurvesSnapshot]):
+    """Histograms of scores by outcome: exact up to `max_bins` distinct scores a class, then with bounds."""
+
+    def __init__(
+        self,
+        labels: Any = 2,
+        *,
+        multilabel: bool = False,
+        max_bins: int | None = None,
+        pos_label: int | str | None = None,
+        scores: Scale = "probability",
+        class_axis: int | None = None,
+        ignore_index: int | str | None = None,
+    ) -> None:
+        settings = {
+            "multilabel": one_of(multilabel, "multilabel", False, True),
+            "max_bins": None if max_bins is None else whole_number(max_bins, "max_bins", 2, 2**28),
+            "scores": one_of(scores, "scores", *SCORE_RANGE),
+            "class_axis": axis_setting(class_axis),
+        }
+        super().__init__(_CurvesLeaf(Labels(labels, pos_label, ignore_index), settings))
+
+
+class _CurvesLeaf(Leaf):
+    """The rows by the float type of their scores, and the histograms. Two classes need one column."""
+
+    def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
+        self.scale, self.multilabel = settings["scores"], settings["multilabel"]
+        classes = labels.at_least(1 if self.multilabel else 2, "Curves")
+        self.positive = labels.positive("Curves") if classes == 2 and not self.multilabel else None
+        columns, self.has_own_shortcut = (classes, False) if self.positive is None else (1, True)
+        settings["max_bins"] = settings["max_bins"] or max(16, min(_BINS_A_COLUMN, _BINS_IN_ALL // columns))
+        histograms = TableSpec((columns, 2**64, 2, 64), max_bins=settings["max_bins"])
+        super().__init__("Curves", labels, settings, (TableSpec((len(FLOAT_TYPES),)), histograms))
+
+    def align(self, batch: Batch) -> Pairs | Multilabel:
+        if self.multilabel:
+            return Multilabel(batch, self.labels, self.class_axis)
+        return read_pairs(
+            batch, self.labels, self.class_axis, "classes" if self.positive is None else "anything"
+        )
+
+    def count(self, batch: Batch, aligned: Pairs | Multilabel, pooled: bool) -> Counted:
+        kept, size = None, aligned.rows.size
+        if isinstance(aligned, Multilabel):
+            truth = aligned.truth()
+            scores, float_type, outcomes = (
+                aligned.scores(self.scale, truth),
+                batch.float_type(),
+                truth >> 1 & 1,
+            )
+            kept = (truth.ravel() != IGNORED).nonzero()[0] if truth.max() == IGNORED else None
+        else:
+            scores, float_type, outcomes = self._read_pairs(batch, aligned)
+        keys = np.empty(outcomes.shape, np.int64)
+        kernels.curves.to_keys(scores.ravel(), self.scale == "probability", keys.ravel())
+        if pooled and aligned.rows.weights is None:
+            totals = Cells((np.array([FLOAT_TYPES.index(float_type)]),), amounts=np.array([[size]]))
+        else:
+            totals = Cells((np.full(size, FLOAT_TYPES.index(float_type)),))
+        return Counted([totals, Cells((keys, outcomes), kept)])
+
+    def _read_pairs(self, batch: Batch, pairs: Pairs) -> tuple[Array, FloatType, Array]:
+        rows, truth = pairs.rows, self.labels.positions(pairs.truth, pairs.rows, "y_true")
+        if self.positive is not None:
+            scores, float_type = positive_scores(batch, rows, pairs.axis, self.labels, self.scale)
+            return scores, float_type, (truth == self.positive).view(np.uint8)[:, None]
+        by_class, _ = class_scores(batch, pairs, self.labels)
+        scores = check_scores(rows.pick(by_class.matrix), self.scale, rows)
+        outcomes = np.zeros(scores.shape, np.uint8)
+        outcomes[np.arange(rows.size), truth] = 1
+        if self.scale == "logit":
+            return log_odds(scores, by_class.top(rows)), "float64", outcomes
+        return scores, batch.float_type(), outcomes
+
+    def snapshot(self, view: View, period: Period | None) -> CurvesSnapshot:
+        (totals, bins), classes = view.tables, self.labels.classes()
+        return CurvesSnapshot(
+            classes, bins, totals, scale=self.scale, multilabel=self.multilabel, period=period
+        )
+
+    def is_consistent(self, tally: Tally, leading: int) -> bool:
+        totals, bins = tally.tables
+        if not bins.size:
+            return not totals.size
+        columns, keys, _, shifts = bins.coords[leading:]
+        low, high = to_keys(np.array(SCORE_RANGE[self.scale]), self.scale)
+        if not (
+            (keys >> shifts << shifts == keys) & (keys >> shifts >= low >> shifts) & (keys <= high)
+        ).all():
+            return False
+        if self.multilabel:  # Ignored cells leave a column with fewer rows.
+            return bool(
+                add_repeats(Entries((columns,), bins.values)).values[:, 0].max() <= totals.values[:, 0].sum()
+            )
+        return have_same_rows(
+            totals, bins, leading, times=1 if self.positive is not None else len(self.labels.ids or ())
+        )
+
+    def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
+        ids, ignored = self.labels.ids, self.labels.ignore_index
+        totals, table = part.tables
+        assert ids and isinstance(table, Histogram) and self.positive is not None
+        if self.class_axis is not None or not all(
+            isinstance(k, int) and k < 2**63 for k in (*ids, ignored or 0)
+        ):
+            return None
+        dense, hashed = totals.dense_for(slot, slot, part.shape(0), rows), table.hashed_for(table.shape)
+        if dense is None:
+            return None
+        shift, arrays, weighted = int(table.shifts(slot)[slot, 0]), hashed.interner.arrays, table.width > 1
+        labels = ids[1 - self.positive], ids[self.positive], ignored is not None, ignored or 0
+        room = part.most_entries - table.clutter + len(hashed.interner)
+        layout = np.array(
+            [*labels, self.scale == "probability", shift, slot * SERIES_A_COLUMN + 2 * shift, room]
+        )
+        tables = layout, *arrays, as_counted(hashed.values), as_counted(dense.block(slot))
+        count, cells = (
+            kernels.curves.count,
+            {dtype: FLOAT_TYPES.index(name) for dtype, name in FLOATS.items()},
+        )
+
+        def shortcut(truth: Any, scores: Any, weights: Any, mask: Any) -> bool:
+            if type(truth) is not np.ndarray and (truth := view(truth)) is None:
+                return False
+            if type(scores) is not np.ndarray and (scores := view(scores)) is None:
+                return False
+            if weights is not None or mask is not None:
+                if (extras := plain_extras(weights, mask, truth.shape, weighted)) is None:
+                    return False
+                weights, mask = extras
+            cell = cells.get(scores.dtype)
+            if (
+                cell is None
+                or truth.dtype not in INTEGERS
+                or truth.shape != scores.shape
+                or truth.size > self.most_scores
+            ):
+                return False
+            return count(truth.ravel(), scores.ravel(), weights, mask, *tables, cell)
+
+        def is_current() -> bool:
+            same = totals.dense is dense and table.hashed is hashed and hashed.interner.arrays is arrays
+            return same and table.shifts(slot)[slot, 0] == shift
+
+        return Shortcut(shortcut, is_current)

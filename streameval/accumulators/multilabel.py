@@ -1,0 +1,124 @@
+"""The multilabel confusion matrix."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streameval import kernels
+from streameval.accumulators.base import Accumulator
+from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, threshold_setting
+from streameval.inputs.batch import Batch
+from streameval.inputs.labels import Labels
+from streameval.inputs.multilabel import Multilabel
+from streameval.inputs.scores import SCORE_RANGE
+from streameval.snapshots import MultilabelSnapshot, Period
+from streameval.state.entries import Array, sum_by
+from streameval.state.layout import TableSpec
+from streameval.state.score_keys import FloatType, Scale, cut
+from streameval.state.table import Cells
+from streameval.state.tally import Tally
+from streameval.state.view import View
+
+
+class MultilabelConfusionMatrix(Accumulator[MultilabelSnapshot]):
+    """Counts each label's outcomes where a row may have any number of labels.
+
+    Arrays and sparse matrices are indicators; sets and lists of strings are tags. With `threshold`, one
+    number or one a label, `y_pred` holds scores. Cells whose truth is `ignore_index` are left out.
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        *,
+        threshold: Any = None,
+        scores: Scale = "probability",
+        class_axis: int | None = None,
+        ignore_index: int | None = None,
+    ) -> None:
+        declared, scores = Labels(labels, None, ignore_index), one_of(scores, "scores", *SCORE_RANGE)
+        threshold = None if threshold is None else _thresholds(threshold, declared, scores)
+        settings = {"threshold": threshold, "scores": scores, "class_axis": axis_setting(class_axis)}
+        super().__init__(_MultilabelLeaf(declared, settings))
+
+
+def _thresholds(threshold: Any, labels: Labels, scale: Scale) -> float | list[float]:
+    count = labels.at_least(1, "MultilabelConfusionMatrix")
+    if isinstance(threshold, Mapping):
+        shown = labels.names or labels.ids or ()
+        if set(threshold) != set(shown):
+            raise ValueError("a mapping of thresholds must have exactly the labels as its keys")
+        threshold = [threshold[label] for label in shown]
+    if getattr(threshold, "shape", None) == () or not hasattr(threshold, "__len__"):
+        return threshold_setting(threshold, scale)
+    if len(threshold) != count:
+        raise ValueError(
+            f"threshold must be one number or one for each of the {count} labels, not {len(threshold)}"
+        )
+    thresholds = [threshold_setting(value, scale) for value in threshold]
+    return thresholds if len(set(thresholds)) > 1 else thresholds[0]
+
+
+class _MultilabelLeaf(Leaf):
+    """The rows by their tp, fp and fn; and the cells by label and outcome: ignored, fp, fn or tp."""
+
+    most_scores = 2**21
+    has_positive = False
+
+    def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
+        self.width = labels.at_least(1, "MultilabelConfusionMatrix")
+        self._cuts = functools.cache(self._round_thresholds)
+        tables = TableSpec((self.width + 1,) * 3), TableSpec((self.width, 4))
+        super().__init__("MultilabelConfusionMatrix", labels, settings, tables)
+
+    def _round_thresholds(self, float_type: FloatType) -> Array:
+        cuts = [
+            cut(value, self.settings["scores"], float_type)
+            for value in np.ravel(self.settings["threshold"]).tolist()
+        ]
+        return np.resize(np.array(cuts, np.float64 if float_type == "float64" else np.float32), self.width)
+
+    def align(self, batch: Batch) -> Multilabel:
+        return Multilabel(batch, self.labels, self.class_axis)
+
+    def count(self, batch: Batch, aligned: Multilabel, pooled: bool) -> Counted:
+        size, scored = aligned.rows.size, self.settings["threshold"] is not None
+        if aligned.is_sparse and not scored:
+            rows, labels, kinds = aligned.sparse_outcomes()
+            fp, fn, tp = np.bincount((kinds - 1) * size + rows, minlength=3 * size).reshape(3, size)
+            return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
+        if scored:
+            outcomes = aligned.with_scores(self._cuts(batch.float_type()), self.settings["scores"])
+        else:
+            outcomes = aligned.with_indicators()
+        by_row, by_label = np.empty((4, size), np.int32), np.zeros((4, self.width), np.int32)
+        kernels.multilabel.tally(outcomes, by_row, by_label)
+        fp, fn, tp, _ = by_row
+        if pooled and aligned.rows.weights is None:
+            kinds, labels = by_label.nonzero()
+            cells = Cells((labels, (kinds + 1) & 3), amounts=by_label[kinds, labels, None])
+        else:
+            found = (outcomes.ravel() != 0).nonzero()[0]
+            rows = found // self.width
+            cells = Cells((found - rows * self.width, outcomes.ravel().take(found) & 3), rows)
+        return Counted([Cells((tp, fp, fn)), cells])
+
+    def snapshot(self, view: View, period: Period | None) -> MultilabelSnapshot:
+        (rows, cells), threshold = view.tables, self.settings["threshold"]
+        threshold = tuple(threshold) if isinstance(threshold, list) else threshold
+        classes = self.labels.classes()._replace(positive=None, ignored=None, pos_label=None)
+        return MultilabelSnapshot(classes, cells, rows, threshold=threshold, period=period)
+
+    def is_consistent(self, tally: Tally, leading: int) -> bool:
+        rows, cells = tally.tables
+        (tp, fp, fn), (labels, kinds) = rows.coords[leading:], cells.coords[leading:]
+        by_kind = sum_by(kinds, cells.rows.astype(np.float64), 4)[1:]
+        by_label = sum_by(np.unique(labels, return_inverse=True)[1], cells.rows.astype(np.float64), 1)
+        from_rows = [counts @ rows.rows.astype(np.float64) for counts in (fp, fn, tp)]
+        return bool(
+            (tp + fp + fn <= self.width).all()
+            and np.allclose(by_kind, from_rows)
+            and by_label.max() <= tally.rows
+        )

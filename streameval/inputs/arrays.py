@@ -1,0 +1,252 @@
+"""Whatever holds the values, as a NumPy array or a coded column; without a copy where that can be."""
+
+import array
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streameval.inputs import strings
+from streameval.state.entries import Array
+from streameval.state.keys import Column
+from streameval.state.score_keys import FloatType
+
+Values = Array | Column
+
+# The types that shortcuts take as they are.
+INTEGERS = frozenset(map(np.dtype, "?bhilqBHI"))
+FLOATS: dict[np.dtype[Any], FloatType] = {np.dtype("f4"): "float32", np.dtype("f8"): "float64"}
+
+_converters: dict[type, Callable[[Any], Values]] = {}
+_views: dict[type, Callable[[Any], Array | None]] = {}
+
+
+def convert(value: Any) -> Values:
+    """Raises TypeError or ValueError for what is no array, such as ragged lists."""
+    converter = _converters.get(type(value))
+    if converter is None:
+        converter = _converters[type(value)] = _CONVERTERS.get(library_of(value), _from_other)
+    return converter(value)
+
+
+def view(value: Any) -> Array | None:
+    """Plain numbers, cheaply and in their own float type, or else None. Shortcuts use this."""
+    try:
+        return _views[type(value)](value)
+    except KeyError:
+        return _views.setdefault(type(value), _VIEWS.get(library_of(value), lambda _: None))(value)
+
+
+def plain_extras(weights: Any, mask: Any, shape: tuple[int, ...], weighted: bool) -> tuple[Any, Any] | None:
+    """Weights and a mask with one plain value a row, flat, or else None. Weights need a `weighted` table."""
+    if weights is not None:
+        weights = weights if type(weights) is np.ndarray else view(weights)
+        if not weighted or weights is None or weights.shape != shape or weights.dtype not in FLOATS:
+            return None
+        weights = weights.ravel()
+    if mask is not None:
+        mask = mask if type(mask) is np.ndarray else view(mask)
+        if mask is None or mask.shape != shape or mask.dtype.kind != "b":
+            return None
+        mask = mask.ravel()
+    return weights, mask
+
+
+def library_of(value: Any) -> str:
+    """The package of the value's class or of a base class, so that no framework has to be imported."""
+    if isinstance(value, list | tuple):
+        return "list"
+    packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
+    return next((package for package in packages if package in _CONVERTERS), "")
+
+
+def _from_numpy(values: Any) -> Values:
+    if type(values) is not np.ndarray:
+        if hasattr(values, "mask") and values.mask.any():  # np.asarray would read the masked values.
+            return _from_numpy(np.where(values.mask, None, values.data.astype(object)))  # type: ignore[call-overload]
+        values = np.asarray(values)
+    kind = values.dtype.kind
+    if kind in "iubfM":
+        return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+    if kind == "U":
+        return strings.from_fixed_width(values)
+    if kind == "V" and values.dtype.names is None:  # bfloat16 and its kin, from ml_dtypes.
+        return values.astype(np.float32)
+    items = values.ravel().tolist()
+    if values.ndim == 1 and items and isinstance(items[0], list | np.ndarray):
+        return _from_list(items)
+    column = strings.from_objects(items)
+    return column._replace(codes=column.codes.reshape(values.shape))
+
+
+def _from_list(values: Any) -> Values:
+    first = values[0] if values else None
+    if isinstance(first, str):
+        return strings.from_objects(values)
+    if library_of(first) == "torch":
+        values = [convert(item) for item in values]
+    found = _view_list(values)
+    if found is None:
+        found = np.asarray(values)
+    # NumPy would turn numbers that are mixed with text into text.
+    return _from_numpy(np.array(values, dtype=object) if found.dtype.kind in "US" else found)
+
+
+def _view_list(values: Any) -> Array | None:
+    if not values or type(values[0]) not in (int, bool):
+        return None
+    try:
+        return np.frombuffer(bytearray(values), np.uint8)
+    except (TypeError, ValueError):
+        try:
+            return np.frombuffer(array.array("q", values), np.int64)
+        except (TypeError, OverflowError):
+            return None
+
+
+def _from_torch(tensor: Any) -> Values:
+    if tensor.layout != sys.modules["torch"].strided:
+        tensor = tensor.to_dense()
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.detach().float()
+    return _from_numpy(tensor.numpy(force=True))
+
+
+def _view_torch(tensor: Any) -> Array | None:
+    try:
+        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    except (TypeError, RuntimeError):  # On a GPU, or of a type that NumPy lacks.
+        return None
+
+
+def _from_pandas(values: Any) -> Values:
+    if not hasattr(values, "ndim") or values.ndim == 0:
+        return _from_other(values)
+    if values.ndim == 2:
+        found = values.to_numpy()
+        return _from_numpy(found) if found.dtype != object else _side_by_side(c for _, c in values.items())
+    if isinstance(values.dtype, np.dtype):
+        return _from_numpy(values.to_numpy())
+    values = getattr(values, "array", values)
+    if hasattr(values, "categories"):
+        keys = [*values.categories.tolist(), None]
+        return Column(values.codes.astype(np.int64) % len(keys), keys, tight=False)
+    if getattr(values, "tz", None) is not None:
+        return values.tz_convert(None).to_numpy()
+    if getattr(values.dtype, "storage", None) == "pyarrow":
+        return _from_arrow(values.__arrow_array__())
+    if hasattr(values.dtype, "numpy_dtype") and not values.isna().any():
+        return _from_numpy(values.to_numpy(values.dtype.numpy_dtype))
+    return _from_numpy(np.where(values.isna(), None, np.asarray(values.astype(object))))  # type: ignore[call-overload]
+
+
+def _view_pandas(values: Any) -> Array | None:
+    return (
+        values.values
+        if isinstance(getattr(values, "dtype", None), np.dtype) and hasattr(values, "iloc")
+        else None
+    )
+
+
+def _from_polars(values: Any) -> Values:
+    if not hasattr(values, "dtype"):
+        return _side_by_side(values.get_columns())
+    if (found := _view_polars(values)) is not None:
+        return found
+    if "pyarrow" in sys.modules or importlib.util.find_spec("pyarrow"):
+        return _from_arrow(values.to_arrow())
+    if values.dtype.is_temporal():
+        return _from_numpy(values.to_numpy())
+    return _from_list(values.to_list())
+
+
+def _view_polars(values: Any) -> Array | None:
+    dtype = getattr(values, "dtype", None)
+    if dtype is None or not (dtype.is_integer() or dtype.is_float()) or values.null_count():
+        return None
+    return values.to_numpy()
+
+
+def _from_arrow(values: Any) -> Values:
+    arrow = sys.modules["pyarrow"]
+    if isinstance(values, arrow.Scalar):
+        return convert(values.as_py())
+    if isinstance(values, arrow.Table | arrow.RecordBatch):
+        return _side_by_side(values.columns)
+    if isinstance(values, arrow.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    values = getattr(values, "storage", values)
+    kind, test = values.type, arrow.types
+    if (found := _view_arrow(values)) is not None:
+        return found
+    if test.is_dictionary(kind):
+        keys = [*values.dictionary.to_pylist(), None]
+        codes = values.indices.cast("int64").fill_null(len(keys) - 1) if values.null_count else values.indices
+        return Column(np.from_dlpack(codes), keys, tight=False)
+    if test.is_floating(kind) or test.is_date(kind) or (test.is_timestamp(kind) and values.null_count):
+        return values.to_numpy(zero_copy_only=False)
+    if test.is_timestamp(kind):
+        return np.from_dlpack(values.view("int64")).view(f"M8[{kind.unit}]")
+    if test.is_string_view(kind):
+        return _from_arrow(values.cast("large_string"))
+    if values.null_count:
+        is_flat = kind.num_fields == 0 and not test.is_null(kind)
+        return _from_arrow(values.dictionary_encode()) if is_flat else _from_list(values.to_pylist())
+    if test.is_boolean(kind):
+        return np.from_dlpack(values.cast("uint8")).view(bool)
+    if len(values) and (test.is_string(kind) or test.is_large_string(kind)):
+        return strings.from_arrow(values, np.int32 if test.is_string(kind) else np.int64)
+    if len(values) and hasattr(values, "value_lengths") and len(values.value_lengths().unique()) == 1:
+        flat = _from_arrow(values.flatten())
+        if not isinstance(flat, Column):
+            return flat.reshape(len(values), -1, *flat.shape[1:])
+    return _from_list(values.to_pylist())
+
+
+def _view_arrow(values: Any) -> Array | None:
+    if getattr(values, "num_chunks", 0) == 1:
+        values = values.chunk(0)
+    if not type(values).__name__.startswith(("Int", "UInt", "Float", "Double")) or not hasattr(
+        values, "__dlpack__"
+    ):
+        return None
+    return None if values.null_count else np.from_dlpack(values)
+
+
+def _side_by_side(columns: Any) -> Values:
+    converted = [convert(column) for column in columns]
+    if len(converted) == 1:
+        return converted[0]
+    unpacked = [np.array(c.keys, object)[c.codes] if isinstance(c, Column) else c for c in converted]
+    return _from_numpy(np.stack(unpacked, axis=1))
+
+
+def _from_other(values: Any) -> Values:
+    if hasattr(values, "__cuda_array_interface__") and hasattr(values, "get"):  # CuPy refuses np.asarray.
+        values = values.get()
+    elif hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
+        on_host = values.__dlpack_device__()[0] == 1
+        values = np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
+    elif isinstance(values, str):
+        return Column(np.zeros((), np.int64), [values])
+    return _from_numpy(np.asarray(values))
+
+
+_CONVERTERS: dict[str, Callable[[Any], Values]] = {
+    "list": _from_list,
+    "numpy": _from_numpy,
+    "pandas": _from_pandas,
+    "polars": _from_polars,
+    "pyarrow": _from_arrow,
+    "scipy": lambda matrix: matrix.toarray(),
+    "torch": _from_torch,
+}
+_VIEWS: dict[str, Callable[[Any], Array | None]] = {
+    "list": _view_list,
+    "pandas": _view_pandas,
+    "polars": _view_polars,
+    "pyarrow": _view_arrow,
+    "torch": _view_torch,
+}

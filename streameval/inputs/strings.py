@@ -1,0 +1,60 @@
+"""Columns of text or other objects, coded so that each distinct value is looked at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streameval import kernels
+from streameval.state.entries import Array
+from streameval.state.keys import Column, Interner
+
+_KERNEL_PAYS_FROM = 1024
+
+
+def from_objects(items: Sequence[Any]) -> Column:
+    if len(items) >= _KERNEL_PAYS_FROM and isinstance(items[0], str):
+        try:
+            data = np.frombuffer(("\0".join(items) + "\0").encode(), np.uint8)
+        except (TypeError, UnicodeError):  # Not all text: the general route below says what is wrong.
+            data = np.zeros(0, np.uint8)
+        offsets = np.concatenate([[0], (data == 0).nonzero()[0] + 1])
+        if len(offsets) == len(items) + 1:
+            codes, examples = _code(offsets, 1, data)
+            return Column(codes, [items[row] for row in examples.tolist()])
+    keys = list(dict.fromkeys(items))
+    code_of = dict(zip(keys, range(len(keys)), strict=True))
+    return Column(np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)), keys)
+
+
+def from_fixed_width(values: Array) -> Column:
+    flat = values.ravel()
+    if len(flat) < _KERNEL_PAYS_FROM:
+        codes, keys, _ = from_objects(flat.tolist())
+    else:
+        characters = flat.view(np.uint32)
+        data = characters.astype(np.uint8) if characters.max() < 256 else characters.view(np.uint8)
+        codes, examples = _code(np.arange(0, len(data) + 1, len(data) // len(flat)), 0, data)
+        keys = flat[examples].tolist()
+    return Column(codes.reshape(values.shape), keys)
+
+
+def from_arrow(values: Any, offset_type: type) -> Column:
+    _, offsets, data = values.buffers()
+    offsets = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
+    codes, examples = _code(offsets, 0, np.frombuffer(data or b"", np.uint8))
+    text = memoryview(data or b"")
+    bounds = zip(offsets[examples].tolist(), offsets[examples + 1].tolist(), strict=True)
+    return Column(codes, [str(text[start:stop], "utf-8") for start, stop in bounds])
+
+
+def _code(offsets: Array, gap: int, data: Array) -> tuple[Array, Array]:
+    """Each string's code, and a row for each code."""
+    interner = Interner(1024)
+    codes = interner.run(kernels.text.intern, len(offsets) - 1, offsets, gap, data)
+    examples = np.full(len(interner), -1)
+    kernels.text.find_examples(codes, examples)
+    whole = examples >= 0
+    if not whole.all():
+        codes, examples = (whole.cumsum() - 1).take(codes), examples[whole]
+    return codes, examples

@@ -1,0 +1,97 @@
+"""Finding and adding to the cells of a table."""
+
+from numba import float64, int64, uint64
+
+from streameval.kernels.compiler import Array, helper, kernel
+
+MAX_WEIGHT = 1e290
+
+
+@helper
+def bump(values: Array, cell: int, weight: float) -> None:
+    """Count one row. An unweighted table is a vector; a weighted one has rows, weight and squares."""
+    if values.ndim == 1:
+        values[uint64(cell)] += 1
+    else:
+        values[uint64(cell), 0] += 1
+        values[uint64(cell), 1] += weight
+        values[uint64(cell), 2] += weight * weight
+
+
+@helper
+def weight_of(weights: Array | None, row: int) -> float:
+    if weights is None:
+        return 1.0
+    return float64(weights[uint64(row)])
+
+
+@helper
+def is_weight(weight: float) -> bool:
+    return (weight >= 0) & (weight <= MAX_WEIGHT)
+
+
+@kernel("values")
+def add_rows(cells: Array, weights: Array | None, values: Array) -> None:
+    for row in range(len(cells)):
+        if uint64(cells[row]) < len(values):
+            bump(values, cells[row], weight_of(weights, row))
+
+
+@kernel("values")
+def add_amounts(cells: Array, amounts: Array, values: Array) -> None:
+    for row in range(len(cells)):
+        cell = uint64(cells[row])
+        if cell < len(values):
+            for column in range(min(amounts.shape[1], values.shape[1])):
+                values[cell, column] += amounts[row, column]
+
+
+@kernel()
+def extent(values: Array) -> tuple[int, int]:
+    low = high = values[0]
+    for row in range(len(values)):
+        low, high = min(low, values[row]), max(high, values[row])
+    return int64(low), int64(high)
+
+
+@helper
+def place(major: int, minor: int, buckets: Array, keys: Array) -> int:
+    """The pair's number, from 1, in order of first sight; 0 when `keys` is full.
+
+    `keys[0, 0]` is how many pairs there are, and `buckets` is a power of two, larger than `keys`.
+    """
+    mixed = uint64(minor ^ (minor >> 32)) + uint64(major) * uint64(0xC2B2AE3D27D4EB4F)
+    # Fibonacci hashing: neighbouring keys, the usual kind, do not collide at all.
+    bucket = ((mixed * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) * uint64(len(buckets)) >> uint64(32)
+    while True:
+        found = uint64(buckets[bucket])
+        if found == 0:
+            break
+        if (keys[found, 0] == major) & (keys[found, 1] == minor):
+            return int64(found)
+        bucket = (bucket + uint64(1)) & uint64(len(buckets) - 1)
+    new = keys[0, 0] + 1
+    if new >= len(keys):
+        return 0
+    keys[0, 0], keys[new, 0], keys[new, 1], buckets[bucket] = new, major, minor, new
+    return new
+
+
+@helper
+def major_of(majors: Array | None, row: int) -> int:
+    if majors is None:
+        return 0
+    return int64(majors[uint64(row)])
+
+
+@kernel("buckets", "keys", "numbers")
+def intern(
+    minors: Array, majors: Array | None, buckets: Array, keys: Array, numbers: Array, start: int
+) -> int:
+    """Number the pairs from `start` on, from 0, until `keys` is full. Returns where it stopped."""
+    for row in range(uint64(start), uint64(len(minors))):
+        found = place(major_of(majors, row), int64(minors[row]), buckets, keys)
+        if found == 0:
+            return int64(row)
+        numbers[row] = found - 1
+    return len(minors)

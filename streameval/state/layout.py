@@ -1,0 +1,40 @@
+"""The shape of what one leaf counts, with the window and grouping around it."""
+
+from typing import NamedTuple
+
+MAX_ROWS = 2**62
+
+
+class TableSpec(NamedTuple):
+    """`None` in `shape` is an axis of learnt labels.
+
+    `sums` is how many float sums follow the rows, weight and squares of each cell. With `max_bins` the
+    table is a score histogram, whose coordinates are column, key, outcome and shift.
+    """
+
+    shape: tuple[int | None, ...]
+    sums: int = 0
+    max_bins: int = 0
+
+
+class Steps(NamedTuple):
+    """A window: it keeps `count` occupied steps of `length` microseconds, or rows."""
+
+    length: int
+    count: int
+    by_rows: bool
+    by_group: bool = False  # The window is inside the grouping: each group keeps its own steps.
+
+
+class Layout(NamedTuple):
+    """Every row of a batch adds to exactly one cell of the first table."""
+
+    tables: tuple[TableSpec, ...]
+    max_labels: int = 0  # 0 when labels are declared.
+    max_groups: int = 0  # 0 without a grouping.
+    steps: Steps | None = None
+
+    @property
+    def leading_axes(self) -> int:
+        """How many coordinates, step then group, stand before a table's own."""
+        return (self.steps is not None) + (self.max_groups > 0)

@@ -1,0 +1,173 @@
+"""All that one leaf has counted, as an immutable value. Merging is `combine`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval.state.entries import Array, Entries, add_repeats, concatenate, starts_of_runs
+from streameval.state.histogram import coarsen
+from streameval.state.keys import in_order
+from streameval.state.layout import Layout, TableSpec
+
+_NOTHING_EXPIRED = Entries.empty(1)
+
+
+class Tally(NamedTuple):
+    """Coordinates are the step and the group, where there are any, then the table's own.
+
+    Group and learnt-label coordinates are positions in `groups` and `labels`. Labels 0 to `columns` − 1
+    were score columns, and are kept even without rows. `expired` counts the rows that a window has
+    dropped: by group if each group has its own window, else at coordinate 0.
+    """
+
+    tables: tuple[Entries, ...]
+    labels: Sequence[Any] = ()
+    groups: Sequence[Any] = ()
+    columns: int = 0
+    expired: Entries = _NOTHING_EXPIRED
+
+    @classmethod
+    def empty(cls, layout: Layout) -> "Tally":
+        return cls(tuple(Entries.empty(layout.leading_axes + len(spec.shape)) for spec in layout.tables))
+
+    @property
+    def size(self) -> int:
+        return sum(table.size for table in self.tables)
+
+    @property
+    def rows(self) -> float:
+        """Rows kept and expired, as a float so that it cannot wrap."""
+        kept = self.tables[0].values[:, 0].sum(dtype=np.float64)
+        return float(kept + self.expired.values.sum(dtype=np.float64) if self.expired.size else kept)
+
+
+def settle(spec: TableSpec, entries: Entries) -> Entries:
+    return coarsen(entries, spec.max_bins) if spec.max_bins else add_repeats(entries)
+
+
+def combine(layout: Layout, tallies: Sequence[Tally]) -> Tally:
+    """The canonical sum: keys sorted and in use, cells in order and once each, old steps dropped."""
+    columns = max(tally.columns for tally in tallies)
+    labels: Sequence[Any] = ()
+    groups: Sequence[Any] = ()
+    if layout.max_labels or layout.max_groups:
+        labels = in_order(set(range(columns)).union(*(tally.labels for tally in tallies)))
+        groups = in_order(set().union(*(tally.groups for tally in tallies)))
+        codes = [dict(zip(keys, range(len(keys)), strict=True)) for keys in (labels, groups)]
+        tallies = [
+            _recode(layout, t, _codes(t.labels, labels, codes[0]), _codes(t.groups, groups, codes[1]))
+            for t in tallies
+        ]
+    tables = tuple(
+        settle(spec, concatenate([tally.tables[index] for tally in tallies]))
+        for index, spec in enumerate(layout.tables)
+    )
+    total = Tally(tables, labels, groups, columns)
+    if layout.steps:
+        total = _expire(layout, total, [tally.expired for tally in tallies])
+    if len(tables) > 1:
+        total = total._replace(tables=_alike(total.tables))
+    return drop_unused_keys(layout, total)
+
+
+def drop_unused_keys(layout: Layout, tally: Tally) -> Tally:
+    if not (layout.max_labels or layout.max_groups):
+        return tally
+    used_labels, used_groups = np.zeros(len(tally.labels), bool), np.zeros(len(tally.groups), bool)
+    for axis, used in zip(tally.tables[0].coords, _by_axis(layout, 0, used_labels, used_groups), strict=True):
+        if used is not None:
+            used[axis] = True
+    columns = tally.columns
+    if columns:
+        are_columns = np.array([type(label) is int and 0 <= label < columns for label in tally.labels], bool)
+        if not layout.steps:  # Rows never leave, so only the columns without any need remembering.
+            columns = max(
+                (tally.labels[at] + 1 for at in (are_columns & ~used_labels).nonzero()[0]), default=0
+            )
+        used_labels |= are_columns
+    (labels, label_codes), (groups, group_codes) = (
+        _kept(tally.labels, used_labels),
+        _kept(tally.groups, used_groups),
+    )
+    tally = _recode(layout, tally, label_codes, group_codes)
+    return Tally(tally.tables, labels, groups, columns, tally.expired)
+
+
+def _kept(keys: Sequence[Any], used: Array) -> tuple[Sequence[Any], Array | None]:
+    positions = used.nonzero()[0].tolist()
+    moved = positions and positions[-1] >= len(positions)
+    return tuple(map(keys.__getitem__, positions)), used.cumsum() - 1 if moved else None
+
+
+def _codes(keys: Sequence[Any], all_keys: Sequence[Any], codes: dict[Any, int]) -> Array | None:
+    if list(keys) == all_keys[: len(keys)]:
+        return None
+    return np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys))
+
+
+def _by_axis(layout: Layout, table: int, for_labels: Any, for_groups: Any) -> list[Any]:
+    leading = [None] * (layout.steps is not None) + [for_groups] * (layout.max_groups > 0)
+    return leading + [for_labels if size is None else None for size in layout.tables[table].shape]
+
+
+def _recode(layout: Layout, tally: Tally, label_codes: Array | None, group_codes: Array | None) -> Tally:
+    if label_codes is None and group_codes is None:
+        return tally
+
+    def recode(entries: Entries, maps: list[Array | None]) -> Entries:
+        pairs = zip(entries.coords, maps, strict=True)
+        return Entries(tuple(axis if to is None else to.take(axis) for axis, to in pairs), entries.values)
+
+    tables = (recode(t, _by_axis(layout, at, label_codes, group_codes)) for at, t in enumerate(tally.tables))
+    by_group = layout.steps is not None and layout.steps.by_group
+    return tally._replace(
+        tables=tuple(tables), expired=recode(tally.expired, [group_codes if by_group else None])
+    )
+
+
+def owners_of(layout: Layout, entries: Entries) -> Array:
+    """Whose window each entry is in: its group's, or the only one."""
+    return entries.coords[1] if layout.steps and layout.steps.by_group else np.zeros(entries.size, np.int64)
+
+
+def _expire(layout: Layout, tally: Tally, expired: list[Entries]) -> Tally:
+    assert layout.steps
+    rows, count = tally.tables[0], layout.steps.count
+    steps, owners = rows.coords[0], owners_of(layout, rows)
+    first = starts_of_runs(steps, owners).nonzero()[0]
+    if len(first) > count:
+        first = first[np.argsort(owners[first], kind="stable")]
+        older, newer = first[:-count], first[count:]
+        dropped = older[owners[older] == owners[newer]]
+        newest_dropped = np.full(max(len(tally.groups), 1), np.iinfo(np.int64).min)
+        np.maximum.at(newest_dropped, owners[dropped], steps[dropped])
+        kept = [table.coords[0] > newest_dropped.take(owners_of(layout, table)) for table in tally.tables]
+        expired = [*expired, Entries((owners[~kept[0]],), rows.rows[~kept[0], None])]
+        tally = tally._replace(
+            tables=tuple(t.take(k.nonzero()[0]) for t, k in zip(tally.tables, kept, strict=True))
+        )
+    return tally._replace(expired=add_repeats(concatenate(expired)))
+
+
+def _alike(tables: tuple[Entries, ...]) -> tuple[Entries, ...]:
+    """If the first table is weighted all are, although the weighted rows may have added nothing to some."""
+    widened = (
+        Entries(table.coords, table.values.astype(np.float64).repeat(3, axis=1))
+        if tables[0].weighted and not table.weighted
+        else table
+        for table in tables
+    )
+    return tuple(concatenate([table]) for table in widened)
+
+
+def have_same_rows(first: Entries, second: Entries, leading: int, times: int = 1) -> bool:
+    """Whether `second` has `times` as many rows as `first` in each step and group."""
+    ours, theirs = (
+        add_repeats(
+            Entries((np.zeros(t.size, np.int64), *t.coords[:leading]), t.values[:, :1].astype(np.float64))
+        )
+        for t in (first, second)
+    )
+    same_places = all(map(np.array_equal, ours.coords, theirs.coords))
+    return same_places and np.allclose(ours.values * times, theirs.values, rtol=1e-12)
