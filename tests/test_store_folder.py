@@ -1,0 +1,139 @@
+"""What is particular to a store in a folder, or needs checking on only one kind of store."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+import streameval as se
+from tests.test_store import NEVER, eventually, fork, publish_and_close, rows_of, run_script, tally
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return se.Store(tmp_path / "store")
+
+
+def test_nothing_escapes_the_folder_and_strangers_are_left_alone(store, tmp_path):
+    for text in ["..", "../x", str(tmp_path / "x"), "A", "a"]:
+        store.write(text, rows_of("x"), writer=text)
+    assert os.listdir(tmp_path) == ["store"]
+    assert len({name.lower() for name in os.listdir(store.location)}) == 5
+    for stranger in ["notes.txt", "a.writers/.DS_Store"]:
+        (tmp_path / "store" / stranger).write_text("mine")
+    assert len(store.names()) == 5
+    assert tally(store, "a") == {"x": 1}
+
+
+def test_a_store_stays_where_it_was_opened(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = se.Store("metrics/")
+    monkeypatch.chdir("/")
+    pickle.loads(pickle.dumps(store)).write("m", rows_of("x"), writer="w")
+    assert tally(store) == tally(se.Store(f"file://{tmp_path}/metrics")) == {"x": 1}
+
+
+def test_ages(store, clock):
+    store.write("m", rows_of("x"), writer="old")
+    clock.now += 60
+    with store.publish("m", se.ConfusionMatrix(), every=timedelta(hours=1)) as publisher:
+        publisher.flush()
+        clock.now += 5
+        assert sorted(store.writers("m"), key=lambda writer: writer.age) == [
+            (publisher.id, 5, False, 0),
+            ("old", 65, True, 0),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda store: store.read(""), ValueError, "1 to 240 bytes"),
+        (lambda store: store.read("x" * 241), ValueError, "1 to 240 bytes"),
+        (lambda store: store.read(7), TypeError, "is a string"),
+        (lambda store: store.write("m", rows_of("x"), writer=None), ValueError, "writer="),
+        (lambda store: store.write("m", rows_of("x"), writer=""), ValueError, "writer="),
+        (lambda store: store.publish("m", se.ConfusionMatrix(), every="0s"), ValueError, "every"),
+        (lambda store: store.publish("m", se.ConfusionMatrix(), every="soon"), ValueError, "every"),
+        (lambda store: se.Store(store.location, password="x"), TypeError, "no options"),
+    ],
+)
+def test_refusals(store, call, error, words):
+    with pytest.raises(error, match=words):
+        call(store)
+    assert store.names() == []
+
+
+def test_a_lone_row_window_can_be_read(store):
+    window = se.Window(se.ConfusionMatrix(2), span=2, step=1)
+    with store.publish("m", window, every=NEVER):
+        window.update([0, 1, 1], [1, 1, 1])
+    assert store.read("m").compute().accuracy() == 1
+
+
+def test_a_write_that_is_cut_short_keeps_the_old_value(store):
+    store.write("m", rows_of("a"), writer="w")
+    code = """
+import resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))
+try:
+    store.write("m", se.ConfusionMatrix(), writer="w")
+except OSError as error:
+    sys.stderr.write(str(error))
+"""
+    assert "File too large" in run_script(store, code)
+    assert tally(store) == {"a": 1}
+    assert os.listdir(f"{store.location}/m.writers") == ["w.shard"]
+
+
+def test_kill_9_in_mid_write_and_the_litter_it_leaves(store):
+    large = se.ConfusionMatrix.from_counts(np.random.default_rng(0).integers(1, 2**40, size=(300, 300)))
+    store.write("m", large, writer="w")
+
+    def die_before_the_rename():
+        os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
+        store.write("m", large + large, writer="w")
+
+    process = fork.Process(target=die_before_the_rename)
+    process.start()
+    process.join()
+    assert store.read("m", expect=1) == large
+    folder = f"{store.location}/m.writers"
+    (litter,) = set(os.listdir(folder)) - {"w.shard"}
+    os.utime(f"{folder}/{litter}", (0, 0))
+    store.publish("m", large.empty_copy()).close()
+    store.compact("m")
+    assert os.listdir(folder) == ["w.shard"]
+
+
+def test_a_forked_child_publishes_by_itself(store):
+    matrix, seen = se.ConfusionMatrix(), fork.Event()
+
+    def child():
+        matrix.update("child", "child")
+        seen.wait(60)
+
+    with store.publish("m", matrix, every="10ms"):
+        matrix.update("parent", "parent")
+        process = fork.Process(target=child)
+        process.start()
+        eventually(lambda: tally(store) == {"parent": 1, "child": 1})
+        assert [writer.closed for writer in store.writers("m")] == [False, False]
+        seen.set()
+        process.join()
+    assert tally(store) == {"parent": 1, "child": 1}
+
+
+def test_a_reader_never_imports_numba(store):
+    publish_and_close(store, "a")
+    code = "import streameval as se, sys; s = se.Store(sys.argv[1]); s.compact('m'); s.read('m').compute()"
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; assert 'numba' not in sys.modules", store.location], check=True
+    )
