@@ -1,0 +1,59 @@
+"""The few helpers that all metrics share. None of them warns."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streameval.state.entries import Array
+
+TINY = np.array(5e-324)  # As the least divisor, it turns 0/0 into 0 and changes nothing else.
+
+if TYPE_CHECKING:
+    from functools import cached_property as lazy
+else:
+
+    class lazy:
+        """`cached_property` without the lock that Python 3.11 shares among all instances."""
+
+        def __init__(self, function):
+            self.function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.function.__name__] = self.function(instance)
+            return value
+
+
+__all__ = ["TINY", "add_up", "divide", "frozen", "lazy", "mean", "sum_into"]
+
+
+def divide(part: Any, whole: Any, undefined: Any = math.nan) -> Any:
+    """`part / whole`, and `undefined` where `whole` is 0. Scalars give a Python float."""
+    if not isinstance(whole, np.ndarray):
+        return float(part) / float(whole) if whole else float(undefined)
+    with np.errstate(all="ignore"):
+        return np.where(whole != 0, part / whole, undefined)
+
+
+def add_up(values: Array) -> Any:
+    return np.add.reduce(values, -1)
+
+
+def mean(values: Array, weight: Array) -> Any:
+    """Both sums run in the same order, so a mean of ones is exactly 1."""
+    return divide(add_up(values * weight), add_up(weight.astype(np.float64, copy=False)))
+
+
+def sum_into(target: Array, amounts: Array, size: int) -> Array:
+    """`np.bincount` along the last axis."""
+    if amounts.ndim == 1:
+        return np.bincount(target, amounts, size) if len(target) else np.zeros(size)
+    flat = (np.arange(len(amounts))[:, None] * size + target).ravel()
+    return np.bincount(flat, amounts.ravel(), len(amounts) * size).reshape(-1, size)
+
+
+def frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

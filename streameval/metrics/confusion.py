@@ -1,0 +1,92 @@
+"""Metrics of a whole confusion matrix, from its occupied cells: none builds C × C."""
+
+from typing import Any
+
+import numpy as np
+
+from streameval.metrics.arithmetic import TINY, add_up, divide, lazy, mean, sum_into
+from streameval.metrics.ratios import Outcomes
+from streameval.state.entries import Array
+
+
+class Pairs(Outcomes):
+    """The outcomes of (truth, pred) cells. `whole_numbers` says that sums neither cancel nor overflow."""
+
+    def __init__(self, truth: Array, pred: Array, weight: Array, size: int, whole_numbers: bool) -> None:
+        self.truth, self.pred, self.weight, self.whole_numbers = truth, pred, weight, whole_numbers
+        wrong = weight * (truth != pred)
+        self.fp = sum_into(pred, wrong, size)
+        size = self.fp.shape[-1]  # One longer, if there are abstentions.
+        self.fn, self.tp = sum_into(truth, wrong, size), sum_into(truth, weight - wrong, size)
+        self.true, self.predicted = self.tp + self.fn, self.tp + self.fp
+        self.total = add_up(self.true)
+
+    @lazy
+    def tn(self) -> Array:  # type: ignore[override]
+        total = self.total if self.weight.ndim == 1 else self.total[:, None]
+        rest = total - (self.true + self.fp)
+        if not self.whole_numbers:
+            # Subtraction loses the rest where one class has nearly all the weight, which few can.
+            for dominant in np.unique(np.nonzero(rest < 0.001 * total)[-1]):
+                rest[..., dominant] = self.weight @ ((self.truth != dominant) & (self.pred != dominant))
+        return rest
+
+    @lazy
+    def moments(self) -> tuple[Any, Any, Any, Any]:
+        """The covariance of truth and prediction, their variances, and the disagreement due to chance."""
+        c: Outcomes = self
+        if not self.whole_numbers:
+            exponent = np.frexp(self.total)[1][..., None]
+            c = self.map(lambda side: np.ldexp(side, -exponent))
+        dot = np.ndarray.dot if self.weight.ndim == 1 else np.vecdot
+        not_predicted = c.tn + c.fn
+        return (
+            dot(c.tp, c.tn) - dot(c.fp, c.fn),
+            dot(c.true, c.tn + c.fp),
+            dot(c.predicted, not_predicted),
+            dot(c.true, not_predicted),
+        )
+
+
+def accuracy(c: Pairs) -> Any:
+    return divide(add_up(c.tp), c.total)
+
+
+def mcc(c: Pairs) -> Any:
+    covariance, of_truth, of_pred, _ = c.moments
+    # Not the root of the product, which can underflow and can miss an exact 1.
+    if c.weight.ndim == 1:
+        less, more = sorted((float(of_truth), float(of_pred)))
+        if less:
+            return max(-1.0, min(1.0, float(covariance) / less * (less / more) ** 0.5))
+    value = divide(covariance, np.sqrt(of_truth) * np.sqrt(of_pred), np.where(of_truth > 0, 0, np.nan))
+    return value if c.weight.ndim == 1 else np.clip(value, -1, 1)
+
+
+def kappa(c: Pairs) -> Any:
+    covariance, _, _, by_chance = c.moments
+    return divide(covariance, by_chance)
+
+
+def weighted_kappa(truth: Array, pred: Array, weight: Array, classes: int, power: int) -> Any:
+    """Disagreement is distance to the `power`. An abstention (`pred == classes`) is as far as can be."""
+    share = weight / np.maximum(add_up(weight), TINY)[..., None]
+    answered = pred < classes
+    farthest = float(max(classes - 1, 1)) ** power
+    observed = add_up(share * np.where(answered, np.abs(truth - pred).astype(float) ** power, farthest))
+    positions, slots = np.unique(np.concatenate([truth, pred]), return_inverse=True)
+    true = sum_into(slots[: len(truth)], share, len(positions))
+    predicted = sum_into(slots[len(truth) :], share * answered, len(positions))
+    gaps = np.diff(positions).astype(float)
+    expected = add_up(share * ~answered) * farthest
+    for low, high in (true, predicted), (predicted, true):
+        # Each gap is crossed by the pairs with one end below it and one above. All terms are positive.
+        below, above = np.cumsum(low, -1)[..., :-1] * gaps, np.cumsum(high[..., ::-1], -1)[..., -2::-1]
+        if power == 2:
+            below = (2 * np.cumsum(below, -1) - below) * gaps
+        expected = expected + add_up(below * above)
+    return 1 - divide(observed, expected)
+
+
+def balanced_accuracy(c: Outcomes, kept: Array) -> Any:
+    return mean(c.tp / np.maximum(c.true, TINY), kept * (c.true > 0))

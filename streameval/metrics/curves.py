@@ -1,0 +1,67 @@
+"""Metrics of score histograms: a row a column of scores, with its bins in rising order."""
+
+import numpy as np
+
+from streameval.metrics.arithmetic import TINY, add_up, divide
+from streameval.state.entries import Array
+
+ROUNDING = 1e-13  # Bounds allow for the order in which floats were added.
+
+
+def at_or_above(weight: Array) -> Array:
+    return np.cumsum(weight[..., ::-1], -1)[..., ::-1]
+
+
+def above(weight: Array) -> Array:
+    """Summed, not subtracted, so that a heavy bin cannot swallow light ones."""
+    result = np.zeros_like(weight)
+    result[..., :-1] = at_or_above(weight[..., 1:])
+    return result
+
+
+def shares(weight: Array) -> Array:
+    return weight / np.maximum(add_up(weight), TINY)[..., None]
+
+
+def placements(weight: Array) -> Array:
+    """The share of `weight` that each bin outranks, ties counting half."""
+    below = np.cumsum(weight, -1)
+    return divide(below - weight / 2, below[..., -1:])
+
+
+def roc_auc(negative: Array, positive: Array) -> Array:
+    return divide(add_up(positive * placements(negative)), add_up(positive))
+
+
+def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:
+    """In a `mixed` bin, one that may hold several scores, the positives may all be first or all last."""
+    doubt = add_up(shares(negative) * shares(positive) * mixed) / 2 + ROUNDING * mixed.any(-1)
+    value = roc_auc(negative, positive)
+    return np.maximum(value - doubt, 0), np.minimum(value + doubt, 1)
+
+
+def average_precision(negative: Array, positive: Array, mixed: Array, positive_rows: Array) -> Array:
+    """A tie takes the precision at its end; a `mixed` bin, that at its middle positive."""
+    tp = above(positive) + positive * np.where(mixed, 0.5 + 0.5 / np.maximum(positive_rows, 1), 1)
+    fp = above(negative) + negative * np.where(mixed, 0.5, 1)
+    return divide(add_up(positive * (tp / np.maximum(tp + fp, TINY))), add_up(positive))
+
+
+def average_precision_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:
+    """At best a bin's positives tie ahead of its negatives; at worst they trickle in behind them."""
+    tp, fp = at_or_above(positive), at_or_above(negative)
+    tied = divide(tp, tp + fp, 0)
+    best = divide(tp, tp + above(negative), 0)
+    start = above(positive) + fp
+    growth = np.minimum(divide(positive, start, 0), 1e300)
+    worst = 1 - divide(fp, start, 0) * divide(np.log1p(growth), growth, 1)
+    low, high = (
+        divide(add_up(positive * np.where(mixed, end, tied)), add_up(positive)) for end in (worst, best)
+    )
+    slack = ROUNDING * mixed.any(-1)
+    return np.maximum(low - slack, 0), np.minimum(high + slack, 1)
+
+
+def ks(negative: Array, positive: Array) -> Array:
+    below = np.cumsum(negative, -1), np.cumsum(positive, -1)
+    return np.abs(np.subtract(*(divide(side, side[..., -1:]) for side in below))).max(-1)

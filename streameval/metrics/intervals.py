@@ -1,0 +1,172 @@
+"""Confidence intervals from counts alone. They assume independent rows.
+
+Each cell's weight is redrawn from a gamma distribution, and the metric recomputed. The low end adds one
+row where it hurts most, and the high end one where it helps most, which stands for what has not been
+seen yet. For a proportion this is the Clopper–Pearson interval.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streameval.metrics import curves
+from streameval.metrics.arithmetic import TINY, add_up, divide, mean, sum_into
+from streameval.metrics.ratios import Formula, Outcomes
+from streameval.state.entries import Array
+
+Evaluate = Callable[[Array], Any]  # From resamples × cells to a value for each resample.
+BLOCK = 100_000  # Cells × resamples at a time.
+MANY_CLASSES = 5
+
+
+def normal_quantile(level: float) -> float:
+    from statistics import NormalDist  # Slow to import.
+
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def effective_rows(values: Array) -> Array:
+    """Kish's number of equal rows that cells are worth, from the columns of `Entries.values`."""
+    if values.shape[-1] == 1:
+        return values[..., 0].astype(np.float64)
+    rows, weight, squares = np.moveaxis(values, -1, 0)
+    known = (squares > 0) & (squares < math.inf)  # Else they overflowed, and the weights are taken as equal.
+    worth = np.where(known, weight * divide(weight, np.where(known, squares, 1)), rows)
+    return np.where(weight > 0, np.clip(worth, 1, rows), 0)
+
+
+def weight_of(values: Array) -> Array:
+    return values[..., min(1, values.shape[-1] - 1)].astype(np.float64)
+
+
+def gathered(target: Array, values: Array, size: int) -> Array:
+    """The columns of `Entries.values`, summed by `target`."""
+    return np.stack([sum_into(target, column.astype(np.float64), size) for column in values.T], -1)
+
+
+def row_weight(values: Array, otherwise: Any = 0) -> Any:
+    """The weight of a typical row of each cell, the heavy ones counting for more."""
+    return divide(weight_of(values), effective_rows(values), otherwise)
+
+
+def outcome_row_weights(cells: Array) -> Array:
+    """For each of (tn, fp, fn, tp), the weight of a typical row with that truth."""
+    with np.errstate(over="ignore"):
+        by_truth, overall = cells[..., ::2, :] + cells[..., 1::2, :], cells.sum(-2, keepdims=True)
+    return np.repeat(row_weight(by_truth, row_weight(overall)), 2, -1)
+
+
+def resampled(
+    evaluate: Evaluate, weight: Array, rows: Array, extra: Array, level: float, *, many_classes: bool = False
+) -> tuple[float, float]:
+    """The cells have `weight`, worth so many `rows`. One more row, of weight `extra`, may fall in any."""
+    random = np.random.default_rng(0)
+    count = min(4000, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
+    scale, z = divide(weight, rows, 0), normal_quantile(level)
+
+    def in_blocks(total: int, function: Callable[[slice, tuple[int, int]], Any]) -> Array:
+        step = max(1, BLOCK // len(weight))
+        parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
+        return np.concatenate([function(part, (part.stop - part.start, len(weight))) for part in parts], -1)
+
+    def with_row(table: Array, cell: Any, size: Any = 1.0) -> Array:
+        table = table.copy()
+        table[np.arange(len(table)), cell] += extra[cell] * size
+        return evaluate(table)
+
+    places = np.flatnonzero(extra)
+    effects = in_blocks(
+        len(places), lambda part, shape: with_row(np.broadcast_to(weight, shape), places[part])
+    )
+    worst, best = places[np.nanargmin(effects)], places[np.nanargmax(effects)]
+
+    def draw(_: slice, shape: tuple[int, int]) -> Array:
+        table, size = random.standard_gamma(rows, shape) * scale, random.standard_exponential(shape[0])
+        results = [with_row(table, worst, size), with_row(table, best, size)]
+        if many_classes:
+            results += [evaluate(table), evaluate(random.poisson(rows, shape) * scale)]
+        return np.stack(results)
+
+    draws = [values[~np.isnan(values)] for values in in_blocks(count, draw)]
+    value = float(evaluate(weight[None])[0])
+    ends = []
+    for side, values in (-1, draws[0]), (1, draws[1]):
+        if count * (1 - level) >= 40:
+            end = np.quantile(values, 0.5 + side * level / 2)
+        else:  # Too few draws lie that far out.
+            end = values.mean() + side * z * values.std(ddof=1)
+            end += side * z * z * values.std() * max(0, side * _skew(values)) / 6
+        if many_classes and len(draws[3]) > 1:
+            # Over many small classes, the estimate's bias adds up, and gamma draws spread too little.
+            # Redrawing whole rows measures both.
+            smooth, whole = draws[2:]
+            end += 2 * value - whole.mean() - smooth.mean() + side * z * max(0, whole.std() - smooth.std())
+        ends.append(float(end))
+    return min(ends[0], value), max(ends[1], value)
+
+
+def _skew(values: Array) -> float:
+    return float(np.mean(divide(values - values.mean(), np.asarray(values.std()), 0) ** 3))
+
+
+def of_mean(scores: Array, values: Array, possible: tuple[float, float], level: float) -> tuple[float, float]:
+    """For the weighted mean of a score that each cell gives its rows."""
+    distinct, target = np.unique(np.r_[scores, possible], return_inverse=True)
+    cells = gathered(target[:-2], values, len(distinct))
+    extra = np.zeros(len(distinct))
+    extra[target[-2:]] = row_weight(gathered(np.zeros(len(cells), np.int64), cells, 1))
+    return resampled(
+        lambda table: mean(distinct, table), weight_of(cells), effective_rows(cells), extra, level
+    )
+
+
+def design_effect(formula: Formula, row_outcomes: Outcomes, rows: Array, table: Array) -> float:
+    """How many times more a pooled ratio varies than if the labels of a row were independent; at least 1."""
+    part, whole, _ = formula(row_outcomes)
+    weight, cell_weight = (
+        curves.shares(weight_of(rows)),
+        divide(weight_of(table), weight_of(rows).sum(keepdims=True)),
+    )
+    value = divide(add_up(part * weight), add_up(whole * weight), 0)
+    actual = add_up(divide(weight**2, effective_rows(rows), 0) * (part - value * whole) ** 2)
+    part, whole, _ = formula(Outcomes.of_table(np.eye(4)))
+    residual = part - value * whole
+    residual = residual - add_up(residual * cell_weight)[:, None]
+    independent = (divide(cell_weight**2, effective_rows(table), 0) * residual**2).sum()
+    return min(max(1.0, divide(actual, independent, 1)), len(table))
+
+
+def wilson(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
+    middle = (share * rows + z * z / 2) / (rows + z * z)
+    reach = z * np.sqrt(share * (1 - share) * rows + z * z / 4) / (rows + z * z)
+    return np.minimum(middle - reach, share), np.maximum(middle + reach, share)
+
+
+def of_roc_auc(
+    weight: Array, rows: Array, shares: Array, exclusive: bool, level: float
+) -> tuple[float, float]:
+    """Wilson's interval, with as many rows as DeLong's variance is worth.
+
+    `weight` and `rows` are by outcome, column and bin; `shares` weigh the columns. `exclusive` says that no
+    row is positive in two columns.
+    """
+    weight, rows, shares = weight[:, shares > 0], rows[:, shares > 0], curves.shares(shares[shares > 0])
+    areas = curves.roc_auc(*weight)
+    placements = np.stack([1 - curves.placements(weight[1]), curves.placements(weight[0])])
+    squares = curves.shares(weight) ** 2 / np.maximum(rows, TINY)
+    worth = 1 / add_up(squares)
+    spread = add_up(squares * (placements - areas[:, None]) ** 2) * worth**2
+    # A side's variance, over the most that it could be. With few misranked rows it leans on a cautious guess.
+    most = np.maximum(areas * (1 - areas), 1e-12)
+    guess = 0.5 / len(areas)
+    fraction = (spread + 0.8 * guess) / ((worth - 1) * most + guess)
+    negative, positive = np.sqrt(np.minimum(fraction, 1) * most / worth) * shares
+    if len(areas) == 1 or not exclusive:  # Columns may be wholly correlated.
+        deviation = np.hypot(negative, positive).sum()
+    else:
+        deviation = negative.sum() + np.linalg.norm(positive)
+    area = float(mean(areas, shares))
+    low, high = wilson(area, max(area * (1 - area), 1e-12) / deviation**2, normal_quantile(level))
+    return float(low), float(high)

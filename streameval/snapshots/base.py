@@ -1,0 +1,249 @@
+"""What all snapshots share: flat names, intervals, and the ways to show them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from streameval.metrics.arithmetic import lazy
+from streameval.snapshots.registry import Metric, Query, UnknownName, declared_in, metric
+from streameval.state.classes import Classes, Label
+
+if TYPE_CHECKING:
+    pass
+
+
+class Period(NamedTuple):
+    """What a window's snapshot covers, [start, end), and how many rows the window no longer keeps."""
+
+    start: datetime | int | None
+    end: datetime | int | None
+    expired: int
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+class Shown:
+    """Text, HTML and plots, each imported on first use."""
+
+    def __str__(self) -> str:
+        from streameval.snapshots import reports, text
+
+        return text.render(reports.report(self, False))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from streameval.snapshots import html
+
+        return f"<style>{html.STYLE}</style>{html.fragment(self)}"
+
+    def to_html(self, title: str = "streameval") -> str:
+        """The report as one self-contained page. It is ASCII, so any encoding will save it."""
+        from streameval.snapshots import html
+
+        return html.page(html.fragment(self), title).encode("ascii", "xmlcharrefreplace").decode()
+
+    def _draw(self, ax: "Axes | None", *args: Any) -> "Axes":
+        from streameval.snapshots import charts, plots
+
+        return plots.draw(charts.chart(self, *args), ax)
+
+
+class Snapshot(Shown):
+    """The metrics of what an accumulator had counted at one moment."""
+
+    _metrics: ClassVar[dict[str, Metric]]
+    _period: Period | None
+
+    def __init_subclass__(cls) -> None:
+        cls._metrics = declared_in(cls)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a snapshot is immutable")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(type(self), k, None), lazy)}
+
+    def __repr__(self) -> str:
+        values = "".join(f", {name}={self.value(name):.4g}" for name in self.headlines())
+        return f"{type(self).__name__}(count={self.count}{values})"
+
+    @property
+    @metric(None, (0, math.inf), has_interval=False)
+    def count(self) -> int:
+        """The number of rows, whatever their weight."""
+        return self._count()
+
+    @property
+    def start(self) -> datetime | int | None:
+        return self._period.start if self._period else None
+
+    @property
+    def end(self) -> datetime | int | None:
+        return self._period.end if self._period else None
+
+    @property
+    def expired(self) -> int | None:
+        return self._period.expired if self._period else None
+
+    @classmethod
+    def metrics(cls) -> Mapping[str, Metric]:
+        """The registry of this type of snapshot: each method's direction, range and summary."""
+        return MappingProxyType(cls._metrics)
+
+    def names(self, *, per_class: bool = False) -> list[str]:
+        """The flat names that `to_dict` gives."""
+        raise NotImplementedError
+
+    def headlines(self) -> list[str]:
+        """The few flat names that a dashboard should show."""
+        raise NotImplementedError
+
+    def describe(self, name: str) -> Metric:
+        """The declaration of the metric behind a flat name."""
+        return self._find(name)[1].metric
+
+    def value(self, name: str) -> float:
+        """The value of a flat name, through any nesting."""
+        leaf, query = self._find(name)
+        return leaf._value(query)
+
+    def to_dict(
+        self, names: Iterable[str] | None = None, *, prefix: str = "", per_class: bool = False
+    ) -> dict[str, float]:
+        """Flat names and plain Python numbers."""
+        return {prefix + name: self.value(name) for name in self._chosen(names, per_class)}
+
+    def interval(self, name: str, level: float = 0.95, **options: Any) -> Interval:
+        """A confidence interval for a flat name, assuming independent rows; NaN where the value is.
+
+        Other keywords go to the metric, as in `interval("fbeta", beta=2, average="macro")`.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        leaf, query = self._find(name)
+        query = query._replace(options={**query.options, **options})
+        if not query.metric.has_interval:
+            raise ValueError(f"{query.metric.name} has no interval")
+        if query.options.get("average", "") is None:
+            raise ValueError("an interval is for one number: give label= or an average")
+        value = query(leaf)
+        if math.isnan(value):
+            return Interval(math.nan, math.nan)
+        (low, high), (least, most) = leaf._interval(query, level), query.metric.range
+        return Interval(float(min(max(low, least), value)), float(max(min(high, most), value)))
+
+    def _chosen(self, names: Iterable[str] | None, per_class: bool) -> list[str]:
+        if names is None:
+            return self.names(per_class=per_class)
+        chosen = [names] if isinstance(names, str) else list(names)
+        if per_class:
+            stems = {self._stem(name) for name in chosen}
+            by_class = (name for name in self.names(per_class=True) if "label" in self._find(name)[1].options)
+            chosen += [name for name in by_class if self._stem(name) in stems]
+        return chosen
+
+    def _stem(self, name: str) -> tuple[int, str]:
+        leaf, query = self._find(name)
+        return id(leaf), query.metric.name
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw it with matplotlib, on `ax` or a new figure, and return the axes."""
+        return self._draw(ax)
+
+    def _count(self) -> int:
+        raise NotImplementedError
+
+    def _find(self, name: str) -> tuple["Leaf", Query]:
+        raise NotImplementedError
+
+
+class Leaf(Snapshot):
+    """A snapshot with metrics of its own. `snapshot["f1_macro"]` looks one up."""
+
+    _averages: tuple[str, ...] = ()
+    __iter__ = None
+
+    def __getitem__(self, name: str) -> float:
+        return self.value(name)
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self.value(name)
+        except ValueError:
+            return False
+        return True
+
+    def names(self, *, per_class: bool = False) -> list[str]:
+        flat = [declared for declared in self._metrics.values() if not declared.needs]
+        return [name for declared in flat for name in self._names_of(declared, per_class)]
+
+    def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
+        return [declared.name]
+
+    def _find(self, name: str) -> tuple["Leaf", Query]:
+        head, slash, label = str(name).partition("/")
+        stem, _, suffix = head.rpartition("_")
+        if declared := self._metrics.get(head):
+            if not slash:
+                return self, Query(declared, {})
+            if declared.per_class:
+                return self, Query(declared, {"label": self._label_spelt(label)})
+        elif (declared := self._metrics.get(stem)) and not slash:
+            if declared.per_class and suffix in self._averages:
+                return self, Query(declared, {"average": suffix})
+            if suffix in declared.variants:
+                return self, Query(declared, declared.variants[suffix])
+        raise UnknownName(f"no metric is named {name!r}; there are {', '.join(self.names())}")
+
+    def _label_spelt(self, text: str) -> Label:
+        return text
+
+    def _value(self, query: Query) -> float:
+        if query.metric.needs:
+            raise UnknownName(f"{query.metric.name} has no flat name: call it with its {query.metric.needs}")
+        return query(self)
+
+    def _interval(self, query: Query, level: float) -> tuple[float, float]:
+        raise NotImplementedError
+
+    def _evidence(self, query: Query) -> float:
+        """About how many rows a value rests on."""
+        return self.count
+
+
+class Labelled(Leaf):
+    """A snapshot with classes, which `label=` picks by name, or by id where there is no such name."""
+
+    _classes: Classes
+
+    @lazy
+    def _positions(self) -> dict[Label, int]:
+        ids, labels = self._classes.ids or (), self._classes.labels
+        return {label: position for known in (ids, labels) for position, label in enumerate(known)}
+
+    def _lookup(self, label: Any) -> int | None:
+        labels = self._classes.labels
+        if not isinstance(labels, range) or self._classes.ids:
+            return self._positions.get(label)
+        whole = not isinstance(label, str) and label % 1 == 0  # A range searches for all but an `int`.
+        return labels.index(int(label)) if whole and int(label) in labels else None
+
+    def _position(self, label: Any) -> int:
+        position = self._lookup(label)
+        if position is None:
+            labels = self._classes.labels
+            known = ", ".join(map(repr, labels[:10])) + (", …" if len(labels) > 10 else "")
+            raise UnknownName(f"no class is labelled {label!r}; the labels are {known or 'not yet known'}")
+        return position
+
+    def _label_spelt(self, text: str) -> Label:
+        if self._lookup(text) is None and text.removeprefix("-").isdecimal():
+            return int(text)
+        return text

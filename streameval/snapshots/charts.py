@@ -1,0 +1,171 @@
+"""What each picture shows, whatever draws it."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from streameval.metrics.arithmetic import divide
+from streameval.snapshots.base import Snapshot
+from streameval.snapshots.blocks import Chart, Heat, Line, Lines, Ranking, Reading, words
+from streameval.snapshots.calibration import CalibrationSnapshot
+from streameval.snapshots.confusion import ConfusionSnapshot
+from streameval.snapshots.curves import CurvesSnapshot
+from streameval.snapshots.multilabel import MultilabelSnapshot
+from streameval.snapshots.nested import GroupedSnapshot, Series, tabulate
+from streameval.snapshots.top_k import TopKSnapshot
+from streameval.state.classes import Label
+from streameval.state.entries import Array
+
+MAX_CLASSES = 20
+MAX_CURVES = 6
+MAX_POINTS = 1000
+
+
+def reading(snapshot: Snapshot, name: str, level: float | None = 0.95) -> Reading:
+    if level is None or not snapshot.describe(name).has_interval:
+        return Reading(words(name), snapshot.value(name))
+    return Reading(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
+
+
+def heat(snapshot: ConfusionSnapshot, n: int = MAX_CLASSES) -> Heat:
+    """The whole matrix, or the classes of the commonest mistakes, with each pair side by side."""
+    title, labels = "Confusion matrix", snapshot.labels
+    if len(labels) > n:
+        mistaken = [label for mistake in snapshot.most_confused(n * n) for label in mistake[:2]]
+        commonest = np.argsort(-snapshot.support(average=None), kind="stable")[:n]
+        snapshot = snapshot.select(list(dict.fromkeys(mistaken + [labels[i] for i in commonest]))[:n])
+        title = f"The {n} most confused of {len(labels):,} classes"
+    shares = np.nan_to_num(snapshot.normalized("true"))
+    return Heat(title, [words(label, 28) for label in snapshot.labels], snapshot.matrix, shares)
+
+
+def weakest(values: Array, n: int) -> list[int]:
+    """All positions if they are few; else those of the `n` lowest values, NaN left out."""
+    if len(values) <= n:
+        return list(range(len(values)))
+    return [i for i in np.argsort(values, kind="stable")[:n].tolist() if not math.isnan(values[i])]
+
+
+def labels_ranked(snapshot: MultilabelSnapshot, name: str = "f1", n: int = MAX_CLASSES) -> Ranking:
+    declared = snapshot.describe(name)
+    if not declared.per_class or name != declared.name:
+        raise ValueError(f"labels are ranked by a per-class metric such as 'f1', not by {name!r}")
+    merit = getattr(snapshot, name)(average=None) * (-1 if declared.direction == "lower" else 1)
+    labels = [snapshot.labels[i] for i in np.argsort(merit, kind="stable")[:n]]
+    readings = [reading(snapshot, f"{name}/{label}")._replace(name=words(label, 28)) for label in labels]
+    return Ranking(_worst_of(len(labels), len(merit), "labels"), name, readings)
+
+
+def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = MAX_CLASSES) -> Ranking:
+    name = name or snapshot.headlines()[0]
+    readings = [
+        reading(snapshot[group], name)._replace(name=f"{words(group, 28)} ({count:,})")
+        for group, _, count in snapshot.worst(name, n)
+    ]
+    return Ranking(_worst_of(len(readings), len(snapshot), "groups") + " (rows)", words(name), readings)
+
+
+def _worst_of(shown: int, total: int, things: str) -> str:
+    return f"The {shown} worst of {total:,} {things}" if shown < total else f"{things.title()}, worst first"
+
+
+def top_k(snapshot: TopKSnapshot) -> Lines:
+    ranks = np.unique(np.geomspace(1, snapshot.k, 100).round().astype(int))
+    readings = np.array([reading(snapshot, f"top{k}_accuracy")[1:] for k in ranks])
+    line = Line("", ranks, readings[:, 0], readings[:, 1:])
+    return Lines("Top-k accuracy", "k", "accuracy", [line], dots=len(ranks) < 30)
+
+
+def reliability(snapshot: CalibrationSnapshot) -> Lines:
+    curve = snapshot.reliability_curve()
+    line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true)
+    x_label = "predicted probability" if len(snapshot.labels) == 2 else "probability of the top class"
+    return Lines("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
+
+
+def curves(
+    snapshot: CurvesSnapshot, kind: str = "roc", label: Label | Iterable[Label] | None = None
+) -> Lines:
+    if kind == "threshold":
+        return _against_threshold(snapshot, label)
+    if kind not in ("roc", "pr"):
+        raise ValueError(f"kind must be 'roc', 'pr' or 'threshold', not {kind!r}")
+    title, score = ("ROC", snapshot.roc_auc) if kind == "roc" else ("PR", snapshot.average_precision)
+    labels: Sequence[Any] = [label]
+    if isinstance(label, Iterable) and not isinstance(label, str):
+        labels = list(label)
+    elif label is None and not snapshot.binary:
+        labels = [snapshot.labels[i] for i in weakest(score(average=None), MAX_CURVES)]
+        if 0 < len(labels) < len(snapshot.labels):
+            title += f": the {len(labels)} weakest of {len(snapshot.labels):,} classes"
+    lines = []
+    for one in labels:
+        if kind == "roc":
+            x, y = _thinned(*snapshot.roc_curve(label=one)[:2])
+        else:
+            y, x = _thinned(*snapshot.pr_curve(label=one)[:2])
+            x, y = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1]  # Steps, whose area is average precision.
+        prefix = "" if one is None else f"{words(one, 24)}: "
+        lines.append(Line(f"{prefix}{'AUC' if kind == 'roc' else 'AP'} {score(label=one):.3f}", x, y))
+    axes = ("false positive rate", "true positive rate") if kind == "roc" else ("recall", "precision")
+    return Lines(title, *axes, lines, unit=True, diagonal=kind == "roc")
+
+
+def _against_threshold(snapshot: CurvesSnapshot, label: Any) -> Lines:
+    precision, recall, thresholds = snapshot.pr_curve(label=label)
+    finite = np.flatnonzero(np.isfinite(thresholds))
+    thresholds, precision, recall = _thinned(thresholds[finite], precision[finite], recall[finite])
+    x = np.repeat(thresholds, 2)[:-1]  # Between two scores, the counts are those of the higher.
+    lines = [Line(name, x, np.repeat(y, 2)[1:]) for name, y in (("precision", precision), ("recall", recall))]
+    title = "Precision and recall" + ("" if label is None else f" of {words(label, 28)}")
+    return Lines(title, "threshold", "", lines, unit=True)
+
+
+def _thinned(*columns: Array) -> list[Array]:
+    """Points evenly spaced along a curve, and those just before them, so that jumps stay sharp."""
+    if len(columns[0]) <= MAX_POINTS:
+        return list(columns)
+    steps = [np.abs(np.diff(np.nan_to_num(column) / 2)) for column in columns]
+    length = np.r_[0, np.cumsum(sum(divide(step, step.sum(keepdims=True), 0) for step in steps))]
+    marks = np.searchsorted(length, np.linspace(0, length[-1], MAX_POINTS // 2))
+    kept = np.unique(np.r_[marks, np.maximum(marks - 1, 0), len(length) - 1])
+    return [column[kept] for column in columns]
+
+
+def over_time(series: Series, name: str | Iterable[str] | None = None, level: float | None = 0.95) -> Lines:
+    steps = list(series)
+    if name is None:
+        name = steps[-1].headlines()[0] if steps else ()
+    names = [name] if isinstance(name, str) else list(name)
+    times = any(isinstance(step.start, datetime) for step in steps)
+    x = np.array([step.start.timestamp() if times else step.start for step in steps], float)
+    gaps = [i for i in range(1, len(steps)) if steps[i].start != steps[i - 1].end]
+    lines = []
+    for one in names:
+        rows = tabulate(steps, [one], level)
+        table = np.array([[row.get(one + end, math.nan) for end in ("", "_low", "_high")] for row in rows])
+        table = np.insert(table.reshape(-1, 3).astype(float), gaps, math.nan, axis=0)
+        legend = words(one) if len(names) > 1 else ""
+        lines.append(Line(legend, np.insert(x, gaps, x[gaps]), table[:, 0], table[:, 1:]))
+    banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
+    title = words(", ".join(names), 60) + (f", with {100 * level:g}% interval" if level and banded else "")
+    return Lines(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)
+
+
+DEFAULTS: dict[type, Callable[..., Chart]] = {
+    ConfusionSnapshot: heat,
+    MultilabelSnapshot: labels_ranked,
+    TopKSnapshot: top_k,
+    CalibrationSnapshot: reliability,
+    CurvesSnapshot: curves,
+    GroupedSnapshot: groups_ranked,
+    Series: over_time,
+}
+
+
+def chart(subject: object, *args: Any, **options: Any) -> Chart:
+    make = next(DEFAULTS[cls] for cls in type(subject).__mro__ if cls in DEFAULTS)
+    return make(subject, *args, **options)

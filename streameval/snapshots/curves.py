@@ -1,0 +1,224 @@
+"""The snapshot of a `Curves`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from streameval.metrics import curves, intervals
+from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
+from streameval.snapshots.base import Interval, Labelled, Period
+from streameval.snapshots.cuts import Cuts, CutSnapshot
+from streameval.snapshots.histogram import Histogram
+from streameval.snapshots.registry import Metric, Query, metric
+from streameval.state.classes import Classes, Label
+from streameval.state.entries import Array, Entries
+from streameval.state.score_keys import FLOAT_TYPES, Scale, to_thresholds, widest
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Average = Literal["macro", "micro", "weighted"] | None
+
+
+class RocCurve(NamedTuple):
+    fpr: Array
+    tpr: Array
+    thresholds: Array
+
+
+class PrCurve(NamedTuple):
+    precision: Array
+    recall: Array
+    thresholds: Array
+
+
+class CurvesSnapshot(Labelled):
+    """Histograms of scores by outcome: the positive class's for two classes, else one a class."""
+
+    _averages = ("macro", "micro", "weighted")
+    _bins: Entries
+    _totals: Entries
+    _scale: Scale
+    multilabel: bool
+
+    def __init__(
+        self,
+        classes: Classes,
+        bins: Entries,
+        totals: Entries,
+        *,
+        scale: Scale,
+        multilabel: bool,
+        period: Period | None = None,
+    ) -> None:
+        vars(self).update(
+            _classes=classes, _bins=bins, _totals=totals, _scale=scale, multilabel=multilabel, _period=period
+        )
+
+    @property
+    def labels(self) -> Sequence[Label]:
+        labels = self._classes.labels
+        return labels if isinstance(labels, range) else tuple(labels)
+
+    @property
+    def binary(self) -> bool:
+        """Whether there is one curve, the positive class's."""
+        return len(self._classes.labels) == 2 and not self.multilabel
+
+    @property
+    def exact(self) -> bool:
+        """Whether every distinct score still has a bin of its own."""
+        return self._histogram.exact
+
+    @metric("higher", per_class=True)
+    def roc_auc(self, *, average: Average = "macro", label: Label | None = None) -> Any:
+        """The chance that a positive row outscores a negative one, ties counting half."""
+        return self._reduce(lambda h: curves.roc_auc(h.negative, h.positive), average, label)
+
+    @metric("higher", per_class=True, has_interval=False)
+    def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
+        """The mean, over positive rows, of the precision at their score."""
+        return self._reduce(
+            lambda h: curves.average_precision(h.negative, h.positive, h.mixed, h.rows[1]), average, label
+        )
+
+    @metric("higher", per_class=True, has_interval=False)
+    def ks(self, *, average: Average = "macro", label: Label | None = None) -> Any:
+        """Kolmogorov–Smirnov: the widest gap between the true and false positive rates."""
+        return self._reduce(lambda h: curves.ks(h.negative, h.positive), average, label)
+
+    def bounds(self, name: str, *, average: Average = "macro", label: Label | None = None) -> Interval:
+        """Certain limits on what `roc_auc` or `average_precision` would be with every row kept."""
+        query = self._find(name)[1]
+        functions = {"roc_auc": curves.roc_auc_bounds, "average_precision": curves.average_precision_bounds}
+        if query.metric.name not in functions:
+            raise ValueError(f"there are bounds for roc_auc and average_precision, not for {name!r}")
+        options = {"average": average, "label": label, **query.options}
+        h = self._source(**options)
+        if h.exact:
+            return Interval(*[query._replace(options=options)(self)] * 2)
+        ends = functions[query.metric.name](h.negative, h.positive, h.mixed)
+        return Interval(*(self._average(end, h, **options) for end in ends))
+
+    def roc_curve(self, *, label: Label | None = None, drop_intermediate: bool = True) -> RocCurve:
+        """As in scikit-learn: thresholds fall from infinity, and points inside even runs are dropped."""
+        fp, tp, thresholds = (column[::-1] for column in self._points(label))
+        if drop_intermediate and len(fp) > 2:
+            corner = np.r_[True, (np.diff(fp, 2) != 0) | (np.diff(tp, 2) != 0), True]
+            fp, tp, thresholds = fp[corner], tp[corner], thresholds[corner]
+        fp, tp = np.r_[0.0, fp], np.r_[0.0, tp]
+        return RocCurve(*map(frozen, (divide(fp, fp[-1:]), divide(tp, tp[-1:]), np.r_[math.inf, thresholds])))
+
+    def pr_curve(self, *, label: Label | None = None) -> PrCurve:
+        """As in scikit-learn: thresholds rise, and a last point with none has precision 1 and recall 0."""
+        fp, tp, thresholds = self._points(label)
+        found = np.r_[tp, 0.0]
+        return PrCurve(*map(frozen, (np.r_[tp / (tp + fp), 1.0], divide(found, found[:1]), thresholds)))
+
+    def at(self, threshold: float, *, label: Label | None = None) -> CutSnapshot:
+        """The confusion matrix of `score >= threshold`. Inside a bin, it moves to the nearer edge."""
+        return self._cuts(label).at(threshold)
+
+    def best(self, name: str, *, label: Label | None = None, **options: Any) -> CutSnapshot:
+        """The confusion matrix at the threshold where a confusion metric is best.
+
+        `min_precision=0.9`, `max_fpr=0.01` and the like narrow the choice; other keywords go to the metric.
+        """
+        return self._cuts(label).best(name, options)
+
+    def plot(
+        self,
+        kind: Literal["roc", "pr", "threshold"] = "roc",
+        *,
+        label: Label | Sequence[Label] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """The ROC or PR curve, or precision and recall against the threshold."""
+        return self._draw(ax, kind, label)
+
+    def headlines(self) -> list[str]:
+        return [name if self.binary else f"{name}_macro" for name in ("roc_auc", "average_precision", "ks")]
+
+    @lazy
+    def _histogram(self) -> Histogram:
+        float_type = widest([FLOAT_TYPES[index] for index in self._totals.coords[0].tolist()])
+        return Histogram(self._bins, 1 if self.binary else len(self._classes.labels), self._scale, float_type)
+
+    @lazy
+    def _pooled(self) -> Histogram:
+        return self._histogram.pooled()
+
+    def _count(self) -> int:
+        return int(self._totals.rows.sum())
+
+    def _column(self, label: Label | None) -> tuple[Histogram, Classes]:
+        """One class's scores, and the two classes that a threshold parts them into."""
+        classes = self._classes
+        position = classes.positive if label is None else self._position(label)
+        if self.binary:
+            if position != classes.positive:
+                raise ValueError(f"the scores are not those of {label!r}: build Curves with that pos_label=")
+            return self._histogram, classes
+        if position is None:
+            raise ValueError("there is a curve for each class: say which with label=")
+        name = classes.labels[position]
+        return self._histogram.column(position), Classes((f"not {name}", name), positive=1)
+
+    def _cuts(self, label: Label | None) -> Cuts:
+        return Cuts(*self._column(label), self._period)
+
+    def _points(self, label: Label | None) -> tuple[Array, Array, Array]:
+        h = self._column(label)[0]
+        negative, positive = h.negative[0], h.positive[0]
+        used = np.flatnonzero(negative + positive)
+        thresholds = to_thresholds(h.edges[0][used], self._scale)
+        return curves.at_or_above(negative[used]), curves.at_or_above(positive[used]), thresholds
+
+    def _reduce(self, function: Callable[[Histogram], Array], average: Average, label: Label | None) -> Any:
+        histogram = self._source(average, label)
+        return self._average(function(histogram), histogram, average, label)
+
+    def _source(self, average: Any, label: Any) -> Histogram:
+        if average is not None and average not in self._averages:
+            raise ValueError(f"average must be 'macro', 'micro', 'weighted' or None, not {average!r}")
+        if label is not None:
+            return self._column(label)[0]
+        return self._pooled if average == "micro" and not self.binary else self._histogram
+
+    def _average(self, values: Array, histogram: Histogram, average: Any, label: Any) -> Any:
+        if self.binary or label is not None or average == "micro":
+            return float(values[0])
+        if average is None:
+            return frozen(values)
+        return mean(np.nan_to_num(values), self._shares(values, histogram, average))
+
+    def _shares(self, values: Array, histogram: Histogram, average: Any) -> Array:
+        return ~np.isnan(values) * (add_up(histogram.positive) if average == "weighted" else 1.0)
+
+    def _interval(self, query: Query, level: float) -> tuple[float, float]:
+        average, label = query.options.get("average", "macro"), query.options.get("label")
+        h = self._source(average, label)
+        weight, rows = np.stack([h.negative, h.positive]), h.spread(intervals.effective_rows(h.bins.values))
+        if (
+            average == "micro" and label is None and not self.binary
+        ):  # A row's many scores are not independent.
+            rows *= np.minimum(
+                1, self.count / rows.sum((1, 2), keepdims=True) / (1 if self.multilabel else 2)
+            )
+        shares = self._shares(curves.roc_auc(*weight), h, average)
+        low, high = intervals.of_roc_auc(weight, rows, shares, not self.multilabel, level)
+        least, most = self.bounds("roc_auc", average=average, label=label)
+        return low - (most - least) / 2, high + (most - least) / 2
+
+    def _evidence(self, query: Query) -> float:
+        rows = self._source(None, query.options.get("label")).rows.sum((1, 2))
+        return min(self.count, rows[1], rows[0] if query.metric.name != "average_precision" else math.inf)
+
+    def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
+        name = declared.name
+        if self.binary or not declared.per_class:
+            return [name]
+        by_class = [f"{name}/{label}" for label in (self.labels if per_class else ())]
+        return [f"{name}_macro", f"{name}_weighted", *by_class]

@@ -1,0 +1,168 @@
+"""The snapshot of a `MultilabelConfusionMatrix`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streameval.metrics import intervals, ratios
+from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
+from streameval.metrics.ratios import Formula, Outcomes
+from streameval.snapshots.base import Period
+from streameval.snapshots.per_class import (
+    ROWS_TO_SEE_EVERY_CLASS,
+    PerClass,
+    checked_zero_division,
+    formula_of,
+)
+from streameval.snapshots.registry import Metric, Query, metric
+from streameval.state.classes import Classes, Label
+from streameval.state.entries import Array, Entries
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+IGNORED = 0  # As a coordinate of `cells`; then fp, fn and tp.
+NEED_TRUE_NEGATIVES = ("specificity", "npv", "fpr")
+
+
+class MultilabelSnapshot(PerClass):
+    """Each label's outcomes, and how many rows had each number of (tp, fp, fn)."""
+
+    _averages = ("macro", "micro", "weighted", "samples")
+    _cells: Entries
+    _rows: Entries
+    threshold: float | Sequence[float] | None
+
+    def __init__(
+        self,
+        classes: Classes,
+        cells: Entries,
+        rows: Entries,
+        *,
+        threshold: float | Sequence[float] | None = None,
+        period: Period | None = None,
+    ) -> None:
+        vars(self).update(_classes=classes, _cells=cells, _rows=rows, threshold=threshold, _period=period)
+
+    @metric("lower")
+    def hamming_loss(self) -> float:
+        """The share of cells (a row's label) that were predicted wrong."""
+        wrong, cells, _ = _hamming(self._outcomes)
+        return divide(add_up(wrong[..., self._listed]), add_up(cells[..., self._listed]))
+
+    @metric("higher")
+    def exact_match(self) -> float:
+        """The share of rows with every label right."""
+        return mean(self._exact_rows(), self._rows.weight)
+
+    @lazy
+    def matrix(self) -> Array:
+        """[[tn, fp], [fn, tp]] for each of `labels`, as in scikit-learn."""
+        return frozen(self._table[self._listed, :, int(self._weighted)].reshape(-1, 2, 2))
+
+    def plot(self, name: str = "f1", *, n: int = 20, ax: "Axes | None" = None) -> "Axes":
+        """The `n` worst labels by a per-class metric, with intervals."""
+        return self._draw(ax, name, n)
+
+    def headlines(self) -> list[str]:
+        whole_rows = ["exact_match"] if self._selected is None else []
+        return ["f1_micro", "precision_macro", "recall_macro", "f1_macro", "hamming_loss", *whole_rows]
+
+    @property
+    def _weighted(self) -> bool:  # type: ignore[override]
+        return self._rows.weighted or self._cells.weighted
+
+    @lazy
+    def _table(self) -> Array:
+        """By label and (tn, fp, fn, tp), the columns of `Entries.values`."""
+        shape = len(self._classes.labels), 4, 3 if self._weighted else 1
+        table = np.zeros(shape, np.float64 if self._weighted else np.int64)
+        table[self._cells.coords] = self._cells.values
+        with np.errstate(over="ignore", invalid="ignore"):  # Squares may be infinite.
+            total = self._rows.values.sum(0)
+            rest = total - table.sum(1)
+        if self._weighted:  # What subtraction leaves of nothing is rounding.
+            rest = np.where((rest[:, :1] > 0) & (rest > 0), rest, 0)
+            rest[:, 1] *= rest[:, 1] > 1e-15 * self._rows.weight.sum()
+        table[:, 0] = rest
+        return table
+
+    @lazy
+    def _outcomes(self) -> Outcomes:  # type: ignore[override]
+        return Outcomes.of_table(self._table[:, :, int(self._weighted)].astype(np.float64))
+
+    @lazy
+    def _has_ignored_cells(self) -> bool:
+        return bool((self._cells.coords[1] == IGNORED).any())
+
+    @lazy
+    def _row_outcomes(self) -> Outcomes:
+        tp, fp, fn = (axis.astype(np.float64) for axis in self._rows.coords)
+        return Outcomes(tp, fp, fn, len(self._classes.labels) - tp - fp - fn)
+
+    def _count(self) -> int:
+        return int(self._rows.rows.sum())
+
+    def _exact_rows(self) -> Array:
+        self._need_all_labels("exact_match")
+        return self._rows.coords[1] + self._rows.coords[2] == 0
+
+    def _need_all_labels(self, what: str) -> None:
+        if self._selected is not None:
+            raise ValueError(f"{what} was counted over all labels, so it cannot follow select()")
+
+    def _ratio(self, formula: Formula, average: str | None, label: Label | None, zero_division: Any) -> Any:
+        if average == "samples" and label is None:
+            return mean(*self._row_terms(formula, zero_division))
+        return super()._ratio(formula, average, label, zero_division)
+
+    def _row_terms(self, formula: Formula, zero_division: Any) -> tuple[Array, Array]:
+        self._need_all_labels("average='samples'")
+        if formula.__name__ in NEED_TRUE_NEGATIVES and self._has_ignored_cells:
+            raise ValueError(f"{formula.__name__} has no average='samples' once cells have been ignored")
+        rows, fill = self._row_outcomes, checked_zero_division(zero_division)
+        return ratios.terms(formula(rows), self._rows.weight * rows.present, fill)
+
+    def _against_rest(self, position: int) -> Array:
+        return self._table[position]
+
+    def _interval(self, query: Query, level: float) -> tuple[float, float]:
+        name, position = query.metric.name, self._class_of(query)
+        if position is not None:
+            return self._class_interval(query, position, level)
+        if name == "exact_match":
+            return intervals.of_mean(self._exact_rows(), self._rows.values, (0, 1), level)
+        formula = _hamming if name == "hamming_loss" else formula_of(query)
+        average = query.options.get("average")
+        if average == "samples":
+            scores, weight = self._row_terms(formula, query.options.get("zero_division"))
+            return intervals.of_mean(scores[weight > 0], self._rows.values[weight > 0], (0, 1), level)
+
+        table, c = self._table, self._outcomes
+        listed = self._averaged[:-1] & ((c.present > 0) | (self.count < ROWS_TO_SEE_EVERY_CLASS))
+        telling = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
+        extra = np.zeros(table.shape[:2])
+        extra[telling] = intervals.outcome_row_weights(table[telling])
+        together = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)
+
+        def evaluate(weight: Array) -> Array:
+            outcomes = Outcomes.of_table(weight.reshape(len(weight), -1, 4))
+            return query(self._replace(_outcomes=outcomes))
+
+        many = average in ("macro", "weighted") and self._kept.sum() >= intervals.MANY_CLASSES
+        weight, worth = intervals.weight_of(table).ravel(), intervals.effective_rows(table).ravel() / together
+        return intervals.resampled(
+            evaluate, weight, worth, extra.ravel() * together, level, many_classes=many
+        )
+
+    def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
+        names = super()._names_of(declared, per_class)
+        if self._selected is not None or declared.name in NEED_TRUE_NEGATIVES:
+            return [name for name in names if name not in ("exact_match", f"{declared.name}_samples")]
+        return names
+
+
+def _hamming(c: Outcomes) -> ratios.Ratio:
+    cells = c.true + c.fp + c.tn
+    return c.fp + c.fn, cells, cells

@@ -1,0 +1,297 @@
+"""Snapshots made of snapshots: groups, collections, and series of steps."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from streameval.metrics.arithmetic import lazy
+from streameval.metrics.intervals import wilson
+from streameval.snapshots.base import Leaf, Period, Shown, Snapshot
+from streameval.snapshots.registry import Query, UnknownName
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Key = int | str | tuple[int | str | None, ...] | None
+Row = dict[str, Any]
+CAUTION = 2.6  # The z of a 99% interval: among many groups, some look bad by chance.
+
+
+class Ranked(NamedTuple):
+    group: Key
+    value: float
+    count: int  # type: ignore[assignment]
+
+
+class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
+    """A snapshot for each group, built when first asked for. Flat names are those of `total`."""
+
+    _keys: Sequence[Key]
+    _build: Callable[[int], Snapshot]
+    _build_total: Callable[[], Snapshot]
+
+    def __init__(
+        self,
+        keys: Sequence[Key],
+        build: Callable[[int], Snapshot],
+        total: Callable[[], Snapshot],
+        *,
+        period: Period | None = None,
+    ) -> None:
+        vars(self).update(_keys=keys, _build=build, _build_total=total, _period=period)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_groups, (list(self), list(self.values()), self.total, self._period)
+
+    def __getitem__(self, key: Key) -> Any:
+        position = self._positions[key]
+        if position not in self._built:
+            self._built[position] = self._build(position)
+        return self._built[position]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @lazy
+    def total(self) -> Any:
+        """The snapshot of all groups together."""
+        return self._build_total()
+
+    def names(self, *, per_class: bool = False) -> list[str]:
+        return self.total.names(per_class=per_class)
+
+    def plot(self, name: str | None = None, *, n: int = 20, ax: "Axes | None" = None) -> "Axes":
+        """The `n` worst groups, with intervals."""
+        return self._draw(ax, name, n)
+
+    def headlines(self) -> list[str]:
+        return self.total.headlines()
+
+    def worst(self, name: str, n: int = 5, *, min_count: int = 10) -> list[Ranked]:
+        """The `n` groups that are most surely bad, worst first. Those with no value are left out.
+
+        Each is ranked by the best that its rows allow it to be. Groups whose value rests on fewer than
+        `min_count` rows come after all others.
+        """
+        declared = self.describe(name)
+        if declared.direction is None:
+            raise ValueError(f"{name} is neither better high nor better low, so no group is worst")
+        if n < 0:
+            raise ValueError(f"n must be 0 or more, not {n}")
+        least, most = declared.range
+        found = []
+        for key, group in self.items():
+            leaf, query = group._find(name)
+            try:
+                value = leaf._value(query)
+            except UnknownName:  # A learnt label may be missing from some groups.
+                self.value(name)
+                continue
+            if not math.isnan(value):
+                share = (value - least) / (most - least) if most < math.inf else 1 - 1 / (1 + value)
+                found.append((key, value, leaf, min(max(share, 0), 1), leaf._evidence(query)))
+        shares, rows = np.array([item[3:] for item in found]).reshape(-1, 2).T
+        kindest = wilson(shares if declared.direction == "higher" else 1 - shares, rows, CAUTION)[1]
+        worst = (found[i] for i in np.lexsort((kindest, rows < min_count))[:n])
+        return [Ranked(key, value, leaf.count) for key, value, leaf, _, _ in worst]
+
+    def to_rows(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        per_class: bool = False,
+        intervals: bool = False,
+        level: float = 0.95,
+    ) -> list[Row]:
+        """A dict a group, for `pandas.DataFrame` or `polars.DataFrame`.
+
+        The key is `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low` and
+        `NAME_high`, and makes the headline metrics the default.
+        """
+        return _table(_keyed([({}, self)]), [self], names, per_class, level if intervals else None)
+
+    @lazy
+    def _positions(self) -> dict[Key, int]:
+        return {key: position for position, key in enumerate(self._keys)}
+
+    @lazy
+    def _built(self) -> dict[int, Snapshot]:
+        return {}
+
+    def _count(self) -> int:
+        return self.total.count
+
+    def _find(self, name: str) -> tuple[Leaf, Query]:
+        return self.total._find(name)
+
+
+def _restore_groups(
+    keys: list[Key], groups: list[Snapshot], total: Snapshot, period: Period | None
+) -> GroupedSnapshot:
+    return GroupedSnapshot(keys, groups.__getitem__, lambda: total, period=period)
+
+
+class CollectionSnapshot(Snapshot, Mapping[str, Any]):
+    """A snapshot for each member. Flat names have `member/` in front; `count` is the largest member's."""
+
+    _members: Mapping[str, Snapshot]
+
+    def __init__(self, members: Mapping[str, Snapshot], *, period: Period | None = None) -> None:
+        vars(self).update(_members=members, _period=period)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._members[name] if name in self._members else self.value(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def names(self, *, per_class: bool = False) -> list[str]:
+        return [f"{key}/{name}" for key, member in self.items() for name in member.names(per_class=per_class)]
+
+    def headlines(self) -> list[str]:
+        return [f"{key}/{name}" for key, member in self.items() for name in member.headlines()]
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Each member's plot, on a sequence of axes or a new figure; a list of the axes."""
+        from streameval.snapshots import plots
+
+        members = list(self._flattened())
+        axes = plots.grid(len(members)) if ax is None else list(np.ravel(ax))
+        if len(axes) < len(members):
+            raise ValueError(f"ax must hold {len(members)} axes, one a member, not {len(axes)}")
+        for (name, member), one in zip(members, axes, strict=False):
+            plots.name(member.plot(ax=one), name)
+        return axes[: len(members)]
+
+    def _flattened(self, prefix: str = "") -> Iterator[tuple[str, Snapshot]]:
+        for name, member in self.items():
+            if isinstance(member, CollectionSnapshot):
+                yield from member._flattened(f"{prefix}{name}/")
+            else:
+                yield prefix + name, member
+
+    def _count(self) -> int:
+        return max((member.count for member in self.values()), default=0)
+
+    def _find(self, name: str) -> tuple[Leaf, Query]:
+        for key, member in self._members.items():
+            if str(name).startswith(f"{key}/"):
+                return member._find(name[len(key) + 1 :])
+        members = ", ".join(repr(f"{key}/") for key in self)
+        raise UnknownName(f"no metric is named {name!r}; names here start with one of {members}")
+
+
+class Series(Shown, Sequence[Any]):
+    """A window's snapshots, one a step, oldest first."""
+
+    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+        self._snapshots = snapshots
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Series, (list(self),)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return Series([self._snapshots[position] for position in chosen])
+        return self._snapshots[chosen]
+
+    def __len__(self) -> int:
+        return len(self._snapshots)
+
+    def __repr__(self) -> str:
+        return f"Series({len(self)} steps)"
+
+    def plot(
+        self, name: str | Iterable[str] | None = None, *, level: float | None = 0.95, ax: "Axes | None" = None
+    ) -> "Axes":
+        """One or several flat names over time, each with its interval unless `level` is None."""
+        return self._draw(ax, name, level)
+
+    def to_rows(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        per_class: bool = False,
+        intervals: bool = False,
+        level: float = 0.95,
+    ) -> list[Row]:
+        """A dict a step (for groups, a step and group), for `pandas.DataFrame` or `polars.DataFrame`.
+
+        `intervals` adds `NAME_low` and `NAME_high`, and makes the headline metrics the default.
+        """
+        steps = list(self)
+        items = _keyed([({"start": step.start, "end": step.end}, step) for step in steps])
+        return _table(items, steps, names, per_class, level if intervals else None)
+
+
+def tabulate(snapshots: Sequence[Snapshot], names: Sequence[str], level: float | None = None) -> list[Row]:
+    """A row for each snapshot, its groups taken together."""
+    return _table([({}, snapshot) for snapshot in snapshots], snapshots[:1], names, False, level)
+
+
+def _keyed(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
+    """The items, with each grouped one split into its groups."""
+    grouped = [(row, snapshot) for row, snapshot in items if isinstance(snapshot, GroupedSnapshot)]
+    width = max((len(key) for _, groups in grouped for key in groups if isinstance(key, tuple)), default=0)
+
+    def columns(key: Key) -> Row:
+        if not width:
+            return {"group": key}
+        parts = key if isinstance(key, tuple) else (key,)
+        return {f"group_{i}": parts[i] if i < len(parts) else None for i in range(width)}
+
+    if not grouped:
+        return items
+    return [(row | columns(key), group) for row, groups in grouped for key, group in groups.items()]
+
+
+def _table(
+    items: list[tuple[Row, Snapshot]],
+    sources: Sequence[Snapshot],
+    names: Iterable[str] | None,
+    per_class: bool,
+    level: float | None,
+) -> list[Row]:
+    """Rows that all have the same columns, though learnt labels may differ from one to the next."""
+    asked = None if names is None else [names] if isinstance(names, str) else list(names)
+    columns: dict[str, None] = {}
+    for source in sources:
+        wanted = source.headlines() if asked is None and level is not None else asked
+        columns |= dict.fromkeys(source._chosen(wanted, per_class))
+    rows = [row | {"count": snapshot.count} for row, snapshot in items]
+    for name in columns:
+        cells, failure = [], None
+        for _, snapshot in items:
+            try:
+                cells.append(_cells(snapshot, name, level))
+            except ValueError as error:
+                cells.append({})
+                failure = error
+        if failure and not any(cells):
+            raise failure
+        blank = dict.fromkeys(max(cells, key=len, default=()), math.nan)
+        for row, cell in zip(rows, cells, strict=True):
+            row |= blank | cell
+    return rows
+
+
+def _cells(snapshot: Snapshot, name: str, level: float | None) -> Row:
+    cells = {name: snapshot.value(name)}
+    if level is not None and snapshot.describe(name).has_interval:
+        cells[f"{name}_low"], cells[f"{name}_high"] = snapshot.interval(name, level=level)
+    return cells

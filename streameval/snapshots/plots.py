@@ -1,0 +1,107 @@
+"""Charts on matplotlib axes."""
+
+from datetime import UTC
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streameval.errors import require
+from streameval.snapshots.blocks import Chart, Heat, Lines, Ranking, amount, words
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PLAIN = {"parse_math": False, "usetex": False}  # Users' text stays text.
+
+
+def draw(chart: Chart, ax: "Axes | None") -> "Axes":
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "plot")
+        ax = pyplot.subplots(figsize=_size(chart), layout="constrained")[1]
+    match chart:
+        case Heat():
+            _heat(chart, ax)
+        case Lines():
+            _lines(chart, ax)
+        case Ranking():
+            _ranking(chart, ax)
+    ax.set_title(chart.title).set(**PLAIN)
+    return ax
+
+
+def grid(count: int) -> list["Axes"]:
+    columns, rows = min(count, 2), (count + 1) // 2
+    figure = require("matplotlib.pyplot", "plot").figure(
+        figsize=(8 * columns, 7 * rows), layout="constrained"
+    )
+    return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def name(ax: "Axes", member: str) -> None:
+    ax.title.set_text(f"{words(member)}: {ax.get_title()}")
+
+
+def _size(chart: Chart) -> tuple[float, float]:
+    """In inches, with room for the labels."""
+    if isinstance(chart, Heat):
+        side = 3.5 + 0.25 * min(len(chart.labels), 60) + 0.07 * max(map(len, chart.labels), default=0)
+        return side + 1, side
+    if isinstance(chart, Ranking):
+        longest = max((len(reading.name) for reading in chart.readings), default=0)
+        return 5.5 + 0.08 * longest, 2 + 0.22 * len(chart.readings)
+    return (5.4, 5.0) if chart.unit else (7.5, 4.0)
+
+
+def _heat(heat: Heat, ax: "Axes") -> None:
+    size = len(heat.labels)
+    if size:
+        scale = require("matplotlib.colors", "plot").PowerNorm(0.5, 0, 1)  # So that rare mistakes show.
+        image = ax.imshow(heat.shares, cmap="Blues", norm=scale)
+        ax.figure.colorbar(image, ax=ax, shrink=0.7, label="share of the true class")
+    upright = sum(map(len, heat.labels)) > max(24, 3 * size)
+    ax.set_xticks(range(size), heat.labels, rotation=90 * upright, **PLAIN)
+    ax.set_yticks(range(size), heat.labels, **PLAIN)
+    ax.set(xlabel="predicted", ylabel="true")
+    if size <= 30:
+        texts = {
+            (row, column): amount(heat.amounts[row, column]) for row, column in np.argwhere(heat.amounts)
+        }
+        points = min(11, 100 * (3 + 0.25 * size) / max(size, 1) / max([4, *map(len, texts.values())]))
+        for (row, column), text in texts.items():
+            colour = "white" if heat.shares[row, column] > 0.4 else "black"
+            ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=points)
+
+
+def _lines(chart: Lines, ax: "Axes") -> None:
+    if chart.diagonal:
+        ax.plot([0, 1], [0, 1], "--", color="grey", linewidth=0.8)
+    for line in chart.lines:
+        x = (line.x * 1e6).astype("datetime64[us]") if chart.times else line.x
+        (drawn,) = ax.plot(
+            x, line.y, marker="." if chart.dots else "", label=f" {line.name}" * bool(line.name)
+        )
+        if line.band is not None and np.isfinite(line.band).any():
+            ax.fill_between(x, line.band[:, 0], line.band[:, 1], color=drawn.get_color(), alpha=0.2)
+    if any(line.name for line in chart.lines):  # The space above keeps names that start with "_" in it.
+        for text in ax.legend(fontsize="small", loc="lower right" if chart.diagonal else "best").get_texts():
+            text.set(**PLAIN)
+    if chart.times:
+        dates = require("matplotlib.dates", "plot")
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator(), tz=UTC))
+    elif chart.x_label in ("k", "row"):
+        ax.locator_params("x", integer=True)
+    if chart.unit:
+        ax.set_ylim(-0.02, 1.02)
+    ax.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    ax.grid(alpha=0.3)
+
+
+def _ranking(chart: Ranking, ax: "Axes") -> None:
+    values, lows, highs = np.array([reading[1:] for reading in chart.readings], float).reshape(-1, 3).T
+    places = np.arange(len(values))
+    (drawn,) = ax.plot(values, places, "o")
+    ax.hlines(places, lows, highs, color=drawn.get_color(), alpha=0.35, linewidth=4)
+    ax.set_yticks(places, [reading.name for reading in chart.readings], **PLAIN)
+    ax.set_ylim(max(len(places), 1) - 0.5, -0.5)
+    ax.set_xlabel(chart.x_label).set(**PLAIN)
+    ax.grid(axis="x", alpha=0.3)

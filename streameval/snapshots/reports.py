@@ -1,0 +1,173 @@
+"""What each report says, whatever draws it. A `rich` one adds intervals and charts."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import singledispatch
+from typing import Any
+
+from streameval.snapshots import charts
+from streameval.snapshots.base import Snapshot
+from streameval.snapshots.blocks import Block, Heading, Headlines, Note, Table, amount, cell, words
+from streameval.snapshots.calibration import CalibrationSnapshot
+from streameval.snapshots.confusion import ConfusionSnapshot
+from streameval.snapshots.curves import CurvesSnapshot
+from streameval.snapshots.multilabel import MultilabelSnapshot
+from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Series, tabulate
+from streameval.snapshots.per_class import PerClass
+from streameval.snapshots.top_k import TopKSnapshot
+
+MAX_ROWS = 20
+MAX_COLUMNS = 6
+RATIOS = ("precision", "recall", "f1")
+
+
+@singledispatch
+def report(subject: object, rich: bool) -> Iterator[Block]:
+    raise TypeError(f"there is no report of {type(subject).__name__}")
+
+
+@report.register
+def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[Block]:
+    threshold = "" if snapshot._threshold is None else f"threshold {snapshot._threshold:.6g}"
+    yield _summary(snapshot, _many(len(snapshot.labels), "class", "classes"), _positive(snapshot), threshold)
+    yield _headlines(snapshot, snapshot.headlines(), rich)
+    if not snapshot.count or not snapshot.labels:
+        return
+    if rich or len(snapshot.labels) <= charts.MAX_CLASSES:
+        yield charts.heat(snapshot)
+    if len(snapshot.labels) > charts.MAX_CLASSES and (mistakes := snapshot.most_confused(10)):
+        rows = [(words(true), words(predicted), amount(count)) for true, predicted, count in mistakes]
+        yield Table("Commonest mistakes", ("true", "predicted", "count"), rows)
+    yield _per_class(snapshot, "class", "classes")
+
+
+@report.register
+def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[Block]:
+    yield _summary(snapshot, _many(len(snapshot.labels), "label", "labels"))
+    yield _headlines(snapshot, snapshot.headlines(), rich)
+    if snapshot.count:
+        if rich:
+            yield charts.labels_ranked(snapshot)
+        yield _per_class(snapshot, "label", "labels")
+
+
+@report.register
+def _top_k(snapshot: TopKSnapshot, rich: bool) -> Iterator[Block]:
+    yield _summary(snapshot)
+    yield _headlines(snapshot, snapshot.names()[1:], rich)
+
+
+@report.register
+def _calibration(snapshot: CalibrationSnapshot, rich: bool) -> Iterator[Block]:
+    yield _summary(snapshot, _many(snapshot.bins, "bin", "bins"))
+    yield _headlines(snapshot, snapshot.names()[1:], rich)
+    if snapshot.count and rich:
+        yield charts.reliability(snapshot)
+    observed, predicted, rows = (column.tolist() for column in snapshot.reliability_curve())
+    if 0 < len(rows) <= MAX_ROWS:
+        yield Table(
+            "Bins", ("predicted", "observed", "rows"), list(zip(predicted, observed, rows, strict=True))
+        )
+
+
+@report.register
+def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[Block]:
+    classes = _many(
+        len(snapshot.labels), *(("label", "labels") if snapshot.multilabel else ("class", "classes"))
+    )
+    yield _summary(snapshot, classes, "exact" if snapshot.exact else "scores binned")
+    yield _headlines(snapshot, snapshot.headlines(), rich)
+    if not snapshot.count:
+        return
+    if not snapshot.exact:
+        for name in snapshot.headlines()[:2]:
+            low, high = snapshot.bounds(name)
+            yield Note(f"With every row kept, {name} would be from {low - 5e-7:.6f} to {high + 5e-7:.6f}.")
+    if rich:
+        yield from (charts.curves(snapshot, kind) for kind in ["roc", "pr"] + ["threshold"] * snapshot.binary)
+    if not snapshot.binary:
+        names = ("roc_auc", "average_precision", "ks")
+        columns = [getattr(snapshot, name)(average=None) for name in names]
+        shown = charts.weakest(columns[0], MAX_ROWS)
+        rows = [(words(snapshot.labels[i]), *(column[i].item() for column in columns)) for i in shown]
+        yield Table(_lowest(len(shown), len(snapshot.labels), "classes", "roc_auc"), ("class", *names), rows)
+
+
+@report.register
+def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[Block]:
+    yield _summary(snapshot, _many(len(snapshot), "group", "groups"))
+    if len(snapshot):
+        names = snapshot.headlines()[:MAX_COLUMNS]
+        keys, title = list(snapshot), "Groups"
+        if len(keys) > MAX_ROWS:
+            keys = [ranked.group for ranked in snapshot.worst(names[0], MAX_ROWS)]
+            title = f"The {len(keys)} worst of {len(snapshot):,} groups, by {words(names[0])}"
+        if rich:
+            yield charts.groups_ranked(snapshot, names[0], 10)
+        yield _compared(title, "group", [words(key) for key in keys], [snapshot[key] for key in keys], names)
+    yield Heading("All groups")
+    yield from report(snapshot.total, rich)
+
+
+@report.register
+def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[Block]:
+    for name, member in snapshot.items():
+        yield Heading(words(name))
+        for block in report(member, rich):
+            yield Heading(f"{words(name)} / {block.text}") if isinstance(block, Heading) else block
+
+
+@report.register
+def _series(series: Series, rich: bool) -> Iterator[Block]:
+    yield Note(_many(len(series), "step", "steps"))
+    if len(series):
+        steps = list(series[-MAX_ROWS:])
+        names = steps[-1].headlines()[:MAX_COLUMNS]
+        if rich:
+            yield from (charts.over_time(series, name) for name in names)
+        title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
+        yield _compared(title, "start", [cell(step.start) for step in steps], steps, names)
+
+
+def _summary(snapshot: Snapshot, *facts: str) -> Note:
+    period = ""
+    if snapshot.start is not None:
+        period = f"{cell(snapshot.start)} to {cell(snapshot.end)}"
+        period = f"{period} UTC" if isinstance(snapshot.start, datetime) else f"rows {period}"
+    expired = f"{snapshot.expired:,} expired" if snapshot.expired else ""
+    return Note(", ".join(filter(None, [_many(snapshot.count, "row", "rows"), *facts, period, expired])))
+
+
+def _many(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
+
+
+def _positive(snapshot: PerClass) -> str:
+    return "" if snapshot.pos_label is None else f"positive class {words(snapshot.pos_label)}"
+
+
+def _headlines(snapshot: Snapshot, names: Sequence[str], rich: bool) -> Headlines:
+    return Headlines([charts.reading(snapshot, name, 0.95 if rich else None) for name in names])
+
+
+def _lowest(shown: int, total: int, things: str, name: str) -> str:
+    return things.title() if shown == total else f"The {shown} of {total:,} {things} with the lowest {name}"
+
+
+def _per_class(snapshot: PerClass, one: str, several: str) -> Table:
+    columns = [getattr(snapshot, name)(average=None) for name in RATIOS]
+    support = snapshot.support(average=None)
+    shown = charts.weakest(columns[-1], MAX_ROWS)
+    rows: list[Sequence[Any]] = [
+        (words(snapshot.labels[i]), *(column[i].item() for column in columns), amount(support[i]))
+        for i in shown
+    ]
+    total = amount(snapshot.support(average="micro"))
+    for average in "macro", "weighted":
+        rows.append((f"({average})", *(snapshot.value(f"{name}_{average}") for name in RATIOS), total))
+    return Table(_lowest(len(shown), len(support), several, "f1"), (one, *RATIOS, "support"), rows)
+
+
+def _compared(title: str, what: str, keys: list[str], snapshots: list[Snapshot], names: list[str]) -> Table:
+    rows = [(key, *row.values()) for key, row in zip(keys, tabulate(snapshots, names), strict=True)]
+    return Table(title, (what, "rows", *(words(name) for name in names)), rows)

@@ -1,0 +1,55 @@
+"""Reports as plain text."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from streameval.snapshots.blocks import Block, Heading, Headlines, Heat, Note, Table, amount, cell
+
+WIDTH = 110
+
+
+def render(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_block, blocks))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"== {text} =="
+        case Note(text):
+            return text
+        case Headlines(readings):
+            return _aligned([(reading.name, cell(reading.value)) for reading in readings])
+        case Table(title, header, rows):
+            return f"{title}\n{_aligned([header, *([cell(value) for value in row] for row in rows)])}"
+        case Heat():
+            return f"{block.title} (rows are truth)\n{_matrix(block)}"
+    raise TypeError(f"{type(block).__name__} has no text form")
+
+
+def _matrix(heat: Heat) -> str:
+    def with_names(across: Sequence[str], down: Sequence[str]) -> str:
+        rows = [(name, *map(amount, row)) for name, row in zip(down, heat.amounts.tolist(), strict=True)]
+        return _aligned([("", *across), *rows])
+
+    named = with_names(heat.labels, heat.labels)
+    if _width(named.partition("\n")[0]) <= WIDTH or max(map(len, heat.labels)) <= 3:
+        return named
+    numbers = [f"#{i + 1}" for i in range(len(heat.labels))]
+    return with_names(numbers, [f"{i:>3} {label}" for i, label in zip(numbers, heat.labels, strict=True)])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, and the others to the right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        pads = [" " * (width - _width(text)) for width, text in zip(widths, row, strict=True)]
+        rest = [pad + text for pad, text in zip(pads[1:], row[1:], strict=True)]
+        lines.append("  ".join([row[0] + pads[0], *rest]))
+    return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

@@ -1,0 +1,65 @@
+"""The snapshot of a `TopK`."""
+
+import operator
+
+from streameval.metrics import intervals
+from streameval.metrics.arithmetic import mean
+from streameval.snapshots.base import Leaf, Period
+from streameval.snapshots.registry import Metric, Query, UnknownName, metric
+from streameval.state.entries import Array, Entries
+
+USUAL_RANKS = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+class TopKSnapshot(Leaf):
+    """Counts of the truth's rank among the scores: 0 is best, and `k` stands for all beyond."""
+
+    k: int
+    _ranks: Entries
+
+    def __init__(self, k: int, ranks: Entries, *, period: Period | None = None) -> None:
+        vars(self).update(k=k, _ranks=ranks, _period=period)
+
+    @metric("higher")
+    def accuracy(self, k: int | None = None) -> float:
+        """The share of rows whose truth is among the `k` highest scores; by default, the declared `k`."""
+        return mean(self._hits(k), self._ranks.weight)
+
+    @metric("higher")
+    def mrr(self) -> float:
+        """The mean of 1 / the truth's rank, counting 0 beyond `k`."""
+        return mean(self._reciprocal_ranks(), self._ranks.weight)
+
+    def headlines(self) -> list[str]:
+        return [*(f"top{k}_accuracy" for k in sorted({1, self.k})), "mrr"]
+
+    def _interval(self, query: Query, level: float) -> tuple[float, float]:
+        scores = self._reciprocal_ranks() if query.metric.name == "mrr" else self._hits(**query.options)
+        return intervals.of_mean(scores, self._ranks.values, (0, 1), level)
+
+    def _count(self) -> int:
+        return int(self._ranks.rows.sum())
+
+    def _hits(self, k: int | None = None) -> Array:
+        if k is None:
+            k = self.k
+        if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= operator.index(k) <= self.k:
+            raise ValueError(f"k must be a whole number from 1 to {self.k}, not {k!r}")
+        return self._ranks.coords[0] < k
+
+    def _reciprocal_ranks(self) -> Array:
+        return self._hits() / (self._ranks.coords[0] + 1)
+
+    def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
+        if declared.name != "accuracy":
+            return [declared.name]
+        ranks = range(1, self.k) if self.k <= 10 else [k for k in USUAL_RANKS if k < self.k]
+        return [f"top{k}_accuracy" for k in (*ranks, self.k)]
+
+    def _find(self, name: str) -> tuple[Leaf, Query]:
+        k = str(name).removeprefix("top").removesuffix("_accuracy")
+        if name == f"top{k}_accuracy" and k.isdecimal() and 1 <= int(k) <= self.k:
+            return self, Query(self._metrics["accuracy"], {"k": int(k)})
+        if name == "accuracy":  # In a gate it would be taken for top-1.
+            raise UnknownName(f"say which accuracy: top1_accuracy to top{self.k}_accuracy")
+        return super()._find(name)
