@@ -41,11 +41,11 @@ class Accumulator(Generic[Result]):
 
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = (), scratch: bool = False) -> None:
         self._plan, self._scratch, self._published = plan, scratch, False
-        bases = tallies or [None] * len(plan.parts)
+        bases: Sequence[Tally | None] = tallies or [None] * len(plan.parts)
         self._parts = [
             Part(layout, base, scratch) for (_, layout), base in zip(plan.parts, bases, strict=True)
         ]
-        self._shortcut, self._count, self._step = _CLOSED, _CLOSED.count, (0.0, 0.0)
+        self._shortcut, self._add, self._step = _CLOSED, _CLOSED.add, (0.0, 0.0)
         self._lock = threading.RLock()
         _living[id(self)] = self
 
@@ -79,9 +79,9 @@ class Accumulator(Generic[Result]):
         group: Any = ABSENT,
     ) -> None:
         """Count a batch, or one pair, whole or not at all. Rows where `mask` is false are not looked at."""
-        if time is None and group is ABSENT:
+        if time is None and (group is ABSENT or group is None):
             with self._lock:
-                if self._count(y_true, y_pred, sample_weight, mask):
+                if self._add(y_true, y_pred, sample_weight, mask):
                     return
         self._update(Batch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
 
@@ -106,7 +106,7 @@ class Accumulator(Generic[Result]):
                 self._replace(self._of(plan, scratch._tallies()))
         else:
             shares = spread(
-                lambda *rows: self._count_share(batch, now, range(*rows, size)),
+                lambda start, stop: self._count_share(batch, now, range(start, stop, size)),
                 length_of(batch),
                 size // 2 or 1,
             )
@@ -123,7 +123,7 @@ class Accumulator(Generic[Result]):
         for start in starts:
             piece = chunk(batch, start, min(start + starts.step, starts.stop))
             try:
-                if piece.time is not None or not self._shortcut.count(
+                if piece.time is not None or not self._shortcut.add(
                     piece.y_true, piece.y_pred, piece.sample_weight, piece.mask
                 ):
                     self._update(piece, now)
@@ -146,11 +146,11 @@ class Accumulator(Generic[Result]):
             if layout.steps:
                 self._step = step * layout.steps.length / SECOND, (step + 1) * layout.steps.length / SECOND
             self._open(shortcut)
-            return shortcut.count(batch.y_true, batch.y_pred, batch.sample_weight, batch.mask)
+            return shortcut.add(batch.y_true, batch.y_pred, batch.sample_weight, batch.mask)
 
     def _open(self, shortcut: Shortcut) -> None:
         # A window must look at the clock first, so only its own `update` may take its shortcut.
-        self._shortcut, self._count = shortcut, _decline if self._plan.windowed else shortcut.count
+        self._shortcut, self._add = shortcut, _decline if self._plan.windowed else shortcut.add
 
     def _change(self, stage: staging.Stage, merging: bool = False) -> None:
         with self._lock:

@@ -107,4 +107,4 @@ class _CalibrationLeaf(Leaf):
         return CalibrationSnapshot(self.labels.classes(), self.bins, outcomes, sums, truths, period=period)
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
-        return have_same_rows(*tally.tables, leading)
+        return have_same_rows(tally.tables[0], tally.tables[1], leading)

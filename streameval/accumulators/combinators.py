@@ -19,7 +19,7 @@ MAX_DEPTH = 8
 
 class Combinator(Accumulator[Result]):
     def series(self, span: Any = None, end: Any = None) -> Series:
-        """A snapshot for each step of the span, empty ones too. `span="occupied"` starts at the oldest kept."""
+        """A snapshot a step, empty ones too. With `span="occupied"` the first is the oldest with rows."""
         return polling.series(self._plan, self._tallies(), span, end)
 
 
@@ -47,7 +47,7 @@ class Window(Combinator[Result]):
             )
         if whole // length > MAX_STEPS:
             raise ValueError(
-                f"span / step is {whole // length:,}, over the limit of {MAX_STEPS:,} steps: use a longer step"
+                f"span / step is {whole // length:,}, over the limit of {MAX_STEPS:,}: use a longer step"
             )
         settings = (
             {"span": whole, "step": length} if by_rows else {"span": to_text(whole), "step": to_text(length)}
@@ -66,7 +66,7 @@ class Window(Combinator[Result]):
     def span(self) -> timedelta | int:
         steps = self._plan.parts[0][1].steps
         assert steps
-        return self.step * steps.count
+        return self.step * steps.kept
 
     @property
     def expired(self) -> int:
@@ -85,10 +85,10 @@ class Window(Combinator[Result]):
     ) -> None:
         """Count a batch. `time` is one value or one a row, and defaults to now."""
         now = clock.time()
-        if time is None and group is ABSENT:
+        if time is None and (group is ABSENT or group is None):
             with self._lock:
                 opens, closes = self._step
-                if opens <= now < closes and self._shortcut.count(y_true, y_pred, sample_weight, mask):
+                if opens <= now < closes and self._shortcut.add(y_true, y_pred, sample_weight, mask):
                     return
         self._update(Batch(y_true, y_pred, sample_weight, mask, time, group), now)
 

@@ -97,8 +97,8 @@ class _MultilabelLeaf(Leaf):
         kernels.multilabel.tally(outcomes, by_row, by_label)
         fp, fn, tp, _ = by_row
         if pooled and aligned.rows.weights is None:
-            kinds, labels = by_label.nonzero()
-            cells = Cells((labels, (kinds + 1) & 3), amounts=by_label[kinds, labels, None])
+            columns, labels = by_label.nonzero()
+            cells = Cells((labels, (columns + 1) & 3), amounts=by_label[columns, labels, None])
         else:
             found = (outcomes.ravel() != 0).nonzero()[0]
             rows = found // self.width

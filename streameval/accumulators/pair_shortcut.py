@@ -37,10 +37,8 @@ class PairCounter:
         self.layout: Array | None = None
         self.lookup: Array | None = None
         self.by_column: Array | None = None
-        ignored, low, high = (
-            leaf.labels.ignore_index,
-            *((0, len(ids) - 1) if isinstance(ids, range) else (min(ids), max(ids))),
-        )
+        ignored = leaf.labels.ignore_index
+        low, high = (0, len(ids) - 1) if isinstance(ids, range) else (min(ids), max(ids))
         if isinstance(low, str) or high - low >= _WIDEST_LOOKUP or max(-low, high) >= 2**62:
             return
         ignores = isinstance(ignored, int) and ignored < 2**63
@@ -75,7 +73,7 @@ class PairCounter:
         takes_labels = self.leaf.threshold is None and self.leaf.class_axis is None
         integers = INTEGERS if takes_labels and layout is not None else frozenset()
         scalars = _SCALARS if takes_labels and not self.weighted else frozenset()
-        cells, weighted, general = memoryview(values), self.weighted, self.count
+        cells, weighted, general = values.data, self.weighted, self.count
         rows: dict[Any, int] = {}
         columns: dict[Any, int] = {}
 

@@ -22,10 +22,10 @@ from streameval.state.view import View
 
 
 class Shortcut(NamedTuple):
-    """`count(y_true, y_pred, sample_weight, mask)` counts a plain batch whole and returns True, or else
+    """`add(y_true, y_pred, sample_weight, mask)` counts a plain batch whole and returns True, or else
     changes nothing and returns False. It words no errors: the general route then takes the batch."""
 
-    count: Callable[[Any, Any, Any, Any], bool]
+    add: Callable[[Any, Any, Any, Any], bool]
     is_current: Callable[[], bool]
 
 

@@ -36,7 +36,7 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series:
     windows = [layout.steps for layout, _ in windowed if layout.steps]
     if len({(steps.length, steps.by_rows) for steps in windows}) != 1:
         raise ValueError("series() needs a Window, or several with the same step")
-    window = min(windows, key=lambda steps: steps.count)
+    window = min(windows, key=lambda steps: steps.kept)
     occupied = _occupied(plan, tallies, window)
     stop = _stop(window, end, clock.time(), occupied)
     stop = occupied.stop if stop is None else stop
@@ -72,20 +72,20 @@ def _occupied(plan: Plan, tallies: Sequence[Tally], window: Steps) -> range:
     steps = [
         tally.tables[0].coords[0]
         for (_, layout), tally in zip(plan.parts, tallies, strict=True)
-        if layout.steps and layout.steps._replace(count=window.count) == window and tally.tables[0].size
+        if layout.steps and layout.steps._replace(kept=window.kept) == window and tally.tables[0].size
     ]
     return range(min((int(s[0]) for s in steps), default=0), max((int(s[-1]) + 1 for s in steps), default=0))
 
 
 def _span(window: Steps, span: Any) -> int:
     if span is None:
-        return window.count
+        return window.kept
     if window.by_rows and not isinstance(span, Integral):
         raise ValueError(f"span must be a number of rows, like this window's own, not {span!r}")
     steps, rest = divmod(int(span) if window.by_rows else to_microseconds(span, "span"), window.length)
-    if rest or not 0 < steps <= window.count:
+    if rest or not 0 < steps <= window.kept:
         step, most = (
-            n if window.by_rows else to_text(n) for n in (window.length, window.length * window.count)
+            n if window.by_rows else to_text(n) for n in (window.length, window.length * window.kept)
         )
         raise ValueError(f"span must be a whole number of steps of {step}, and at most {most}, not {span!r}")
     return steps

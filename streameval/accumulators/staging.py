@@ -4,6 +4,7 @@ import operator
 from collections import deque
 from collections.abc import Callable
 from itertools import starmap
+from typing import Any
 
 from streameval import kernels
 from streameval.accumulators.plan import Plan
@@ -31,7 +32,8 @@ def read(plan: Plan, batch: Batch, now: float) -> list[Reading]:
             readings.append(_NO_ROWS)
             continue
         groups = batch.shared(read_groups, rows) if layout.max_groups else None
-        pooled, steps = groups is None or len(groups.codes) == 1, 0
+        pooled = groups is None or len(groups.codes) == 1
+        steps: Any = 0
         if window and window.by_rows:
             pooled = False
         elif window and batch.time is None:

@@ -168,7 +168,7 @@ def read_mask(batch: Batch, shape: tuple[int, ...], truth_shape: tuple[int, ...]
 def line_up(values: Array, argument: str, shape: tuple[int, ...], truth_shape: tuple[int, ...]) -> Array:
     """Flat, with each value repeated over the trailing axes of `shape` that it lacks."""
     size, leading = math.prod(shape), values.shape
-    if values.size == size and (leading == shape or leading == truth_shape or not size):
+    if values.size == size and (leading in (shape, truth_shape) or not size):
         return values.ravel()
     while len(leading) > 1 and leading[-1] == 1:
         leading = leading[:-1]

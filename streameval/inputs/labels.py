@@ -33,19 +33,15 @@ def to_key(value: Any) -> Label | NotALabel | None:
         return text if _encodes(text) else NotALabel(f"{show(text)} is not valid Unicode")
     if getattr(value, "shape", None) == () and not isinstance(value, np.datetime64 | np.timedelta64):
         value = value.item()
-    if (
-        (isinstance(value, Real)
-        and value != value)
-        or (library_of(value) == "pandas"
-        and str(value) in ("<NA>", "NaT"))
-    ):
+    if not isinstance(value, Real):
+        missing = library_of(value) == "pandas" and str(value) in ("<NA>", "NaT")
+        return None if missing else NotALabel(f"{show(value)} is not an integer or a string")
+    if value != value:
         return None
-    if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
-        return (
-            int(value) if -(2**63) <= int(value) < 2**64 else NotALabel(f"{show(value)} does not fit 64 bits")
-        )  # type: ignore[call-overload]
-    kind = "a whole number" if isinstance(value, Real) else "an integer or a string"
-    return NotALabel(f"{show(value)} is not {kind}")
+    if not (isinstance(value, Integral) or float(value).is_integer()):
+        return NotALabel(f"{show(value)} is not a whole number")
+    whole = int(value)  # type: ignore[call-overload]
+    return whole if -(2**63) <= whole < 2**64 else NotALabel(f"{show(value)} does not fit 64 bits")
 
 
 def to_keys(values: Sequence[Any]) -> Sequence[Any]:

@@ -39,7 +39,8 @@ class Multilabel:
         if self._truth.shape != self._pred.shape:
             shapes = f"y_true has shape {self._truth.shape} and y_pred has shape {self._pred.shape}"
             raise InputError(f"{shapes}: they need the same rows")
-        shape, keep, self._cell_mask = self._truth.shape[:-1], None, None
+        shape, self._cell_mask = self._truth.shape[:-1], None
+        keep: Any = None
         if batch.mask is not None and not isinstance(batch.values("mask"), Column):
             mask_shape = batch.values("mask").shape
             if len(mask_shape) > len(shape) and math.prod(mask_shape) == math.prod(self._truth.shape):

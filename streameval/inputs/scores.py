@@ -20,15 +20,14 @@ SCORE_RANGE: dict[Scale, tuple[float, float]] = {
 
 
 def to_cube(scores: Array, axis: int) -> Array:
-    """As (images, classes, pixels), contiguous. Channels-last images become rows without a copy."""
-    if scores.ndim == 2 and axis == 1 and not (scores.flags.f_contiguous and len(scores) > 16):
-        return np.ascontiguousarray(scores)[:, :, None]
-    rows = np.moveaxis(scores, axis, -1)
-    if rows.flags.c_contiguous or (math.prod(scores.shape[axis + 1 :]) < 8 and not scores.T.flags.c_contiguous):
-        return np.ascontiguousarray(rows).reshape(-1, scores.shape[axis], 1)
+    """As contiguous (images, classes, pixels). Channels-last images become rows without a copy."""
     if scores.ndim == 2 and axis == 1:  # A data frame keeps each class's scores together.
-        return scores.T[None]
-    return np.ascontiguousarray(scores).reshape(math.prod(scores.shape[:axis]), scores.shape[axis], -1)
+        by_class = scores.flags.f_contiguous and len(scores) > 16
+        return scores.T[None] if by_class else np.ascontiguousarray(scores)[:, :, None]
+    rows, pixels = np.moveaxis(scores, axis, -1), math.prod(scores.shape[axis + 1 :])
+    if rows.flags.c_contiguous or pixels < 8:
+        return np.ascontiguousarray(rows).reshape(-1, scores.shape[axis], 1)
+    return np.ascontiguousarray(scores).reshape(-1, scores.shape[axis], pixels)
 
 
 def argmax(cube: Array, start: int, out: Array) -> Array:

@@ -18,10 +18,10 @@ class TableSpec(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """A window: it keeps `count` occupied steps of `length` microseconds, or rows."""
+    """A window: it has at most `kept` occupied steps of `length` microseconds, or rows."""
 
     length: int
-    count: int
+    kept: int
     by_rows: bool
     by_group: bool = False  # The window is inside the grouping: each group keeps its own steps.
 

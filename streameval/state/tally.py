@@ -133,7 +133,7 @@ def owners_of(layout: Layout, entries: Entries) -> Array:
 
 def _expire(layout: Layout, tally: Tally, expired: list[Entries]) -> Tally:
     assert layout.steps
-    rows, count = tally.tables[0], layout.steps.count
+    rows, count = tally.tables[0], layout.steps.kept
     steps, owners = rows.coords[0], owners_of(layout, rows)
     first = starts_of_runs(steps, owners).nonzero()[0]
     if len(first) > count:
