@@ -1,0 +1,26 @@
+"""`streameval merge`."""
+
+import click
+
+import streameval as se
+from streameval.cli.failures import Failure
+from streameval.cli.paths import check_paths
+from streameval.cli.sources import load_file
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="The merged state: written whole, or not at all."
+)
+def merge(files: tuple[str, ...], output: str) -> None:
+    """Add saved states into one."""
+    # An output that is also an input is refused: running `merge * -o all` again would count rows twice.
+    check_paths(files, output)
+    total = load_file(files[0])
+    for path in files[1:]:
+        try:
+            total.merge(load_file(path))
+        except se.MergeError as error:
+            raise Failure(f"{path} does not merge with {files[0]}: {error}") from None
+    total.save(output)

@@ -1,0 +1,116 @@
+"""The options that `show` and `evaluate` share: which steps to read, how to report, and the gates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import click
+
+from streameval.atomic import write_atomically
+from streameval.cli.failures import GATE_FAILED, Failure, printable
+from streameval.cli.gates import Gate
+from streameval.cli.json_text import to_document, to_json
+from streameval.snapshots import Series, Snapshot
+
+
+def _rows_or_duration(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _end(text: str) -> int | str | datetime:
+    if text == "latest" or text.isdecimal():
+        return _rows_or_duration(text)
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise Failure(f"--end takes latest, or a time such as 2024-01-31T12:00, not {text!r}") from None
+
+
+span_option = click.option(
+    "--span", type=_rows_or_duration, metavar="DURATION", help="Read only this much of a window, such as 15m."
+)
+_OPTIONS = (
+    click.option(
+        "--require",
+        "gates",
+        type=Gate,
+        multiple=True,
+        metavar="CONDITION",
+        help="Exit with 1 unless it holds, such as 'f1_macro>=0.8'; repeatable.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the report."),
+    click.option("--html", metavar="FILE", help="Also write the report as one self-contained page."),
+    span_option,
+    click.option(
+        "--end", type=_end, metavar="TIME", help="Where the span ends: a time, or latest for the newest rows."
+    ),
+)
+
+
+def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass
+class Output:
+    gates: Sequence[Gate]
+    as_json: bool
+    html: str | None
+    span: Any
+    end: Any
+    series: bool
+
+    def report(
+        self,
+        accumulator: Any,
+        *,
+        skipped: int | None = None,
+        notes: Sequence[str] = (),
+        refresh: bool = False,
+    ) -> int:
+        """Print and write all that was asked for, and return the exit status."""
+        snapshot, steps = self._read(accumulator)
+        verdicts = [gate.judge(snapshot) for gate in self.gates]
+        if skipped:
+            notes = [f"Rows skipped for an empty value: {skipped:,}.", *notes]
+        if self.end is None and not snapshot.count and not accumulator.is_empty:
+            notes = [*notes, "No row is in the span that ends now; --end latest reads the newest rows."]
+        remarks = [*map(printable, notes), *map(str, verdicts)]
+        if self.html:
+            write_atomically(self.html, _page(snapshot, steps, remarks))
+        if self.as_json:
+            document = to_document(snapshot) | {"notes": notes, "gates": [v._asdict() for v in verdicts]}
+            if skipped is not None:
+                document["skipped"] = skipped
+            if steps is not None:
+                document["series"] = [to_document(step, groups=False) for step in steps if step.count]
+            click.echo(to_json(document, indent=None if refresh else 2))
+        else:
+            text = "\n\n".join(filter(None, [str(snapshot), str(steps or ""), "\n".join(remarks)]))
+            if refresh:
+                click.clear()
+            click.echo(text)
+        return 0 if all(verdict.holds for verdict in verdicts) else GATE_FAILED
+
+    def _read(self, accumulator: Any) -> tuple[Snapshot, Series | None]:
+        if not accumulator.windowed:
+            if self.series or self.span is not None or self.end is not None:
+                raise Failure("--span, --end and --series are for a Window, and this state has none")
+            return accumulator.compute(), None
+        span, steps = self.span, None
+        if self.series:
+            steps = accumulator.series(span="occupied" if span is None else span, end=self.end)
+        if steps and span is None and self.end is not None and accumulator.kind == "Window":
+            span = steps[-1].end - steps[0].start  # The same rows, under the dates that they cover.
+            span = None if isinstance(span, int) else span
+        return accumulator.compute(span=span, end=self.end), steps
+
+
+def _page(snapshot: Snapshot, steps: Series | None, remarks: Sequence[str]) -> bytes:
+    from streameval.snapshots import blocks, html
+
+    body = html.render(map(blocks.Note, remarks)) + html.fragment(snapshot)
+    return html.page(body + (html.fragment(steps) if steps else "")).encode()

@@ -1,0 +1,52 @@
+"""`streameval show`."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from streameval.cli.failures import Failure, one_line
+from streameval.cli.json_text import to_json
+from streameval.cli.output import Output, output_options
+from streameval.cli.paths import check_paths
+from streameval.cli.sources import open_source
+
+
+@click.command()
+@click.argument("source")
+@click.option("--name", metavar="NAME", help="Which of a store's names to read.")
+@output_options
+@click.option("--series", is_flag=True, help="Add a window's steps, one a row.")
+@click.option("--watch", is_flag=True, help="Read and report again until interrupted.")
+@click.option(
+    "--every",
+    type=click.FloatRange(0.01, 86_400),
+    default=2,
+    metavar="SECONDS",
+    help="The pause of --watch.  [default: 2]",
+)
+def show(source: str, name: str | None, watch: bool, every: float, **options: Any) -> int:
+    """Report on a state file, or on a store's folder or URL."""
+    output = Output(**options)
+    check_paths([source] if os.path.isfile(source) else [], output.html)
+    read = open_source(source, name)
+    if watch:
+        _watch(source, read, output, every)
+    return output.report(read())
+
+
+def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
+    if output.gates:
+        raise Failure("--require sets an exit status and --watch never exits; use one of them")
+    while True:
+        try:
+            accumulator = read()
+        except (Failure, KeyError, OSError, ValueError) as error:  # An outage may pass.
+            line = one_line(error, [source])
+            click.clear()
+            click.echo(to_json({"error": line}) if output.as_json else f"streameval: {line}")
+        else:
+            output.report(accumulator, refresh=True)
+        time.sleep(every)
