@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import threading
+import weakref
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Self
@@ -127,6 +128,8 @@ def _close_when_worker_ends(_: object = None) -> None:
     multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
 
 
+# Exit hooks run last to first, and weakref's, which its first use registers, closes clients' sessions.
+weakref.finalize(Publisher, lambda: None)
 atexit.register(_close_all)
 _close_when_worker_ends()
 multiprocessing.util.register_after_fork(Publisher, _close_when_worker_ends)
