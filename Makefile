@@ -1,6 +1,6 @@
 # Every target makes the virtual environment that it needs. PYTHON chooses the interpreter.
 PYTHON ?= python3
-.PHONY: demo test lint test-integrations bench
+.PHONY: demo demo-monitor test lint test-integrations bench
 
 # $(call environment,FOLDER,PIP ARGUMENTS)
 define environment
@@ -12,6 +12,8 @@ endef
 
 .venv/demo: pyproject.toml
 	$(call environment,.venv,--editable . --group demo)
+.venv/monitor: pyproject.toml
+	$(call environment,.venv,--editable ".[cli]" --group demo)
 .venv/test: pyproject.toml
 	$(call environment,.venv,--editable ".[cli,plot]" --group test --group lint)
 .venv-full/integrations: pyproject.toml
@@ -21,6 +23,9 @@ endef
 
 demo: .venv/demo
 	.venv/bin/python examples/quickstart.py
+
+demo-monitor: .venv/monitor
+	.venv/bin/python examples/drift.py
 
 test: .venv/test
 	.venv/bin/python -m pytest -q -n 2 tests --ignore tests/integrations
