@@ -1,0 +1,1 @@
+"""Frameworks and engines, one a module. Each imports its library, which an extra of its name installs."""
