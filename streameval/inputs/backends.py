@@ -1,0 +1,161 @@
+"""The few operations on a device that array libraries spell differently. None but `fetch` waits for it."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from streameval.state.entries import Array
+
+Remote = Any  # An array on a device.
+
+
+class Backend:
+    """The device that holds an array, in the array API's spelling. Subclasses correct that."""
+
+    has_float64 = True
+
+    def __init__(self, array: Remote) -> None:
+        self.xp, self.place = array.__array_namespace__(), array.device
+        self.has_float64 = "float64" in self.xp.__array_namespace_info__().dtypes(device=self.place)
+
+    @staticmethod
+    def is_remote(array: Any) -> bool:
+        return array.__dlpack_device__()[0] != 1
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def holds(self, array: Remote) -> bool:
+        return array.device == self.place
+
+    def constant(self, array: Remote) -> Remote:
+        """Without a gradient."""
+        return array
+
+    def upload(self, values: Array) -> Remote:
+        return self.xp.asarray(values, device=self.place)
+
+    def arange(self, size: int) -> Remote:
+        return self.xp.arange(size, device=self.place)
+
+    def cast(self, array: Remote, dtype: Any) -> Remote:
+        return self.xp.astype(array, dtype, copy=False)
+
+    def best(self, scores: Remote) -> tuple[Remote, Remote]:
+        """The last axis's largest score, NaN if it has one, and where that first stands."""
+        return self.xp.max(scores, axis=-1), self.xp.argmax(scores, axis=-1)
+
+    def gather(self, scores: Remote, columns: Remote) -> Remote:
+        return self.xp.take_along_axis(scores, columns, axis=-1)
+
+    def count(self, cells: Remote, size: int) -> Remote:
+        """How often each of 0 to `size` − 1 occurs in a vector that holds nothing else."""
+        edges = self.xp.searchsorted(self.xp.sort(cells), self.arange(size + 1))
+        return edges[1:] - edges[:-1]
+
+    def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
+        """Copies on the host, of the same types."""
+        return [np.from_dlpack(array, device="cpu") for array in arrays]
+
+
+class Torch(Backend):
+    def __init__(self, array: Remote) -> None:
+        self.xp, self.place, self.has_float64 = sys.modules["torch"], array.device, not array.is_mps
+
+    @staticmethod
+    def is_remote(array: Any) -> bool:
+        return not array.is_cpu and array.layout is sys.modules["torch"].strided
+
+    def constant(self, array: Remote) -> Remote:
+        return array.detach() if array.requires_grad else array
+
+    def upload(self, values: Array) -> Remote:
+        return self.xp.from_numpy(values.copy()).to(self.place, non_blocking=True)
+
+    def cast(self, array: Remote, dtype: Any) -> Remote:
+        return array if array.dtype is dtype else array.to(dtype)
+
+    def best(self, scores: Remote) -> tuple[Remote, Remote]:
+        return scores.max(-1)
+
+    def gather(self, scores: Remote, columns: Remote) -> Remote:
+        return scores.gather(-1, columns)
+
+    def count(self, cells: Remote, size: int) -> Remote:
+        # On CUDA, `bincount` waits to learn the range. `histc` is told it, but takes integers only there.
+        return cells.histc(size, 0, size) if cells.is_cuda else cells.bincount(minlength=size)
+
+    def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
+        # The copies queue on one stream, so waiting for the last is waiting for all.
+        *queued, last = map(self.constant, arrays)
+        return [*(array.to("cpu", non_blocking=array.is_cuda) for array in queued), last.cpu()]
+
+
+class Jax(Backend):
+    def __init__(self, array: Remote) -> None:
+        self._jax = sys.modules["jax"]
+        self.xp, self.place, self._devices = self._jax.numpy, None, array.devices()
+
+    @staticmethod
+    def is_remote(array: Any) -> bool:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            return False
+        return any(device.platform != "cpu" for device in array.devices())
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return (getattr(self._jax, "enable_x64", None) or self._jax.experimental.enable_x64)(True)
+
+    def holds(self, array: Remote) -> bool:
+        return array.devices() == self._devices
+
+    def count(self, cells: Remote, size: int) -> Remote:
+        return self.xp.bincount(cells, length=size)
+
+    def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
+        return self._jax.device_get(list(arrays))
+
+
+class CuPy(Backend):
+    def __init__(self, array: Remote) -> None:
+        self.xp, self.place = sys.modules["cupy"], array.device
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.place.id)
+
+    def upload(self, values: Array) -> Remote:
+        return self.xp.asarray(values)
+
+    def arange(self, size: int) -> Remote:
+        return self.xp.arange(size)
+
+    def cast(self, array: Remote, dtype: Any) -> Remote:
+        return array.astype(dtype, copy=False)
+
+    def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
+        *queued, last = arrays
+        return [*(array.get(blocking=False) for array in queued), last.get()]
+
+
+_known: dict[type, type[Backend] | None] = {}
+
+
+def backend_of(value: Any) -> type[Backend] | None:
+    """None unless the value is an array that is not in the host's memory."""
+    try:
+        backend = _known[type(value)]
+    except KeyError:
+        backend = _known[type(value)] = _find(type(value))
+    return backend if backend is not None and backend.is_remote(value) else None
+
+
+def _find(kind: type) -> type[Backend] | None:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "numpy" in packages or not hasattr(kind, "__dlpack_device__"):
+        return None
+    for package, backend in (("torch", Torch), ("jaxlib", Jax), ("jax", Jax), ("cupy", CuPy)):
+        if package in packages:
+            return backend
+    return Backend if hasattr(kind, "__array_namespace__") else None
