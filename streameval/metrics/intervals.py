@@ -33,7 +33,7 @@ def effective_rows(values: Array) -> Array:
         return values[..., 0].astype(np.float64)
     rows, weight, squares = np.moveaxis(values, -1, 0)
     known = (squares > 0) & (squares < math.inf)  # Else they overflowed, and the weights are taken as equal.
-    worth = np.where(known, weight * divide(weight, np.where(known, squares, 1)), rows)
+    worth = np.where(known, weight * divide(weight, np.where(known, squares, 0)), rows)
     return np.where(weight > 0, np.clip(worth, 1, rows), 0)
 
 
@@ -116,7 +116,7 @@ def of_mean(scores: Array, values: Array, possible: tuple[float, float], level: 
     distinct, target = np.unique(np.r_[scores, possible], return_inverse=True)
     cells = gathered(target[:-2], values, len(distinct))
     extra = np.zeros(len(distinct))
-    extra[target[-2:]] = row_weight(gathered(np.zeros(len(cells), np.int64), cells, 1))
+    extra[target[-2:]] = row_weight(values).max()
     return resampled(
         lambda table: mean(distinct, table), weight_of(cells), effective_rows(cells), extra, level
     )
@@ -158,10 +158,13 @@ def of_roc_auc(
     squares = curves.shares(weight) ** 2 / np.maximum(rows, TINY)
     worth = 1 / add_up(squares)
     spread = add_up(squares * (placements - areas[:, None]) ** 2) * worth**2
-    # A side's variance, over the most that it could be. With few misranked rows it leans on a cautious guess.
+    # A side's variance, over the most that it could be. With few misranked rows it leans on a guess:
+    # a little above the 1/3 of untied scores, and 1 where all are tied.
     most = np.maximum(areas * (1 - areas), 1e-12)
-    guess = 0.5 / len(areas)
-    fraction = (spread + 0.8 * guess) / ((worth - 1) * most + guess)
+    tied = add_up(curves.shares(weight) ** 2 * (rows > 1))[::-1]
+    guess, trust = 0.4 + 0.6 * tied, 0.5 / len(areas)
+    fraction = (spread + guess * trust) / ((worth - 1) * most + trust)
+    fraction += (1 - fraction) * np.minimum(1.5 / worth, 1)  # A handful of rows may hide their spread.
     negative, positive = np.sqrt(np.minimum(fraction, 1) * most / worth) * shares
     if len(areas) == 1 or not exclusive:  # Columns may be wholly correlated.
         deviation = np.hypot(negative, positive).sum()

@@ -11,7 +11,7 @@ from streameval.snapshots.registry import Metric, Query, UnknownName, declared_i
 from streameval.state.classes import Classes, Label
 
 if TYPE_CHECKING:
-    pass
+    from matplotlib.axes import Axes
 
 
 class Period(NamedTuple):

@@ -108,7 +108,7 @@ def curves(
         else:
             y, x = _thinned(*snapshot.pr_curve(label=one)[:2])
             x, y = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1]  # Steps, whose area is average precision.
-        prefix = "" if one is None else f"{words(one, 24)}: "
+        prefix = "" if one is None else f"{_name(snapshot, one)}: "
         lines.append(Line(f"{prefix}{'AUC' if kind == 'roc' else 'AP'} {score(label=one):.3f}", x, y))
     axes = ("false positive rate", "true positive rate") if kind == "roc" else ("recall", "precision")
     return Lines(title, *axes, lines, unit=True, diagonal=kind == "roc")
@@ -120,8 +120,12 @@ def _against_threshold(snapshot: CurvesSnapshot, label: Any) -> Lines:
     thresholds, precision, recall = _thinned(thresholds[finite], precision[finite], recall[finite])
     x = np.repeat(thresholds, 2)[:-1]  # Between two scores, the counts are those of the higher.
     lines = [Line(name, x, np.repeat(y, 2)[1:]) for name, y in (("precision", precision), ("recall", recall))]
-    title = "Precision and recall" + ("" if label is None else f" of {words(label, 28)}")
+    title = "Precision and recall" + ("" if label is None else f" of {_name(snapshot, label)}")
     return Lines(title, "threshold", "", lines, unit=True)
+
+
+def _name(snapshot: CurvesSnapshot, label: Label) -> str:
+    return words(snapshot.labels[snapshot._position(label)], 28)
 
 
 def _thinned(*columns: Array) -> list[Array]:

@@ -81,7 +81,9 @@ class CurvesSnapshot(Labelled):
     def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The mean, over positive rows, of the precision at their score."""
         return self._reduce(
-            lambda h: curves.average_precision(h.negative, h.positive, h.mixed, h.rows[1]), average, label
+            lambda h: curves.average_precision(h.negative, h.positive, h.spread_out, h.rows[1]),
+            average,
+            label,
         )
 
     @metric("higher", per_class=True, has_interval=False)

@@ -64,3 +64,11 @@ class Histogram:
         wide = np.zeros(self._shape, bool)
         wide.reshape(-1)[self._cell[self._first]] = low < high
         return wide & (self.rows.sum(0) > 1)
+
+    @lazy
+    def spread_out(self) -> Array:
+        """The mixed bins, less those that tower over their neighbours: such a one is mostly a single score."""
+        if self.exact:
+            return self.mixed
+        rows = np.pad(self.rows.sum(0), ((0, 0), (1, 1)))
+        return self.mixed & (rows[:, 1:-1] <= 10 * (rows[:, :-2] + rows[:, 2:] + 1))

@@ -99,14 +99,14 @@ def _block(block: Block) -> str:
 
 def _tile(reading: Reading) -> str:
     name, value, low, high = reading
-    interval = "" if math.isnan(low) else f"<small>95%: {low:.3f} to {high:.3f}</small>"
+    interval = "" if math.isnan(low) else f"<small>95%: {cell(low)} to {cell(high)}</small>"
     return f"<div><dt>{escape(name)}</dt><dd>{cell(value)}{interval}</dd></div>"
 
 
 def _table(table: Table) -> str:
     header = "".join(f"<th>{escape(name)}</th>" for name in table.header)
     rows = "".join(
-        f"<tr><th>{escape(first)}</th>{''.join(f'<td>{escape(cell(value))}</td>' for value in rest)}</tr>"
+        f"<tr><th>{escape(cell(first))}</th>{''.join(f'<td>{escape(cell(value))}</td>' for value in rest)}</tr>"
         for first, *rest in table.rows
     )
     return f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"

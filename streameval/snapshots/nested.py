@@ -79,7 +79,7 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         """The `n` groups that are most surely bad, worst first. Those with no value are left out.
 
         Each is ranked by the best that its rows allow it to be. Groups whose value rests on fewer than
-        `min_count` rows come after all others.
+        `min_count` rows come after all others, except those that are perfect.
         """
         declared = self.describe(name)
         if declared.direction is None:
@@ -99,8 +99,10 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
                 share = (value - least) / (most - least) if most < math.inf else 1 - 1 / (1 + value)
                 found.append((key, value, leaf, min(max(share, 0), 1), leaf._evidence(query)))
         shares, rows = np.array([item[3:] for item in found]).reshape(-1, 2).T
-        kindest = wilson(shares if declared.direction == "higher" else 1 - shares, rows, CAUTION)[1]
-        worst = (found[i] for i in np.lexsort((kindest, rows < min_count))[:n])
+        merit = shares if declared.direction == "higher" else 1 - shares
+        worst = (
+            found[i] for i in np.lexsort((wilson(merit, rows, CAUTION)[1], rows < min_count, merit == 1))[:n]
+        )
         return [Ranked(key, value, leaf.count) for key, value, leaf, _, _ in worst]
 
     def to_rows(

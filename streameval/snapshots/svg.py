@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 
     @classmethod
     def around(cls, values: Sequence[Any], start: float, stop: float) -> "Axis":
-        finite = np.concatenate([np.ravel(some) for some in (*values, [])])
+        finite = np.concatenate([np.zeros(0), *map(np.ravel, values)])
         finite = finite[np.abs(finite) < 1e300]
         low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 1.0)
         margin = 0.03 * (high - low) or (0.05 if abs(low) < 100 else max(2, 1e-12 * abs(low)))
@@ -150,4 +150,5 @@ def _grid(x1: float, y1: float, x2: float, y2: float) -> str:
 
 
 def _dot(x: float, y: float, colour: str, tip: str, radius: float = 2.2) -> str:
-    return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}" fill="{colour}"><title>{escape(tip)}</title></circle>'
+    place = f'cx="{x:.1f}" cy="{y:.1f}" r="{radius}"'
+    return f'<circle {place} fill="{colour}"><title>{escape(tip)}</title></circle>'
