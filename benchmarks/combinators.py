@@ -97,13 +97,11 @@ def week_of_traffic() -> tuple[str, bool]:
     accumulator, batch = monitor(), data.labels(256, 10)
     monitor().update(*batch, group=np.arange(256), time=0)
 
-    def traffic(minutes: range) -> None:
-        for minute in minutes:
-            # Ten customers come and ten leave each minute: 100,000 in the week.
-            accumulator.update(*batch, group=10 * minute + np.arange(256) % 100, time=60 * minute)
+    def traffic(minute: int) -> None:
+        # Ten customers come and ten leave each minute: 100,000 in the week.
+        accumulator.update(*batch, group=10 * minute + np.arange(256) % 100, time=60 * minute)
 
-    day = 24 * 60
-    reading = memory.flat(partial(traffic, range(day)), partial(traffic, range(day, 7 * day)))
+    reading = memory.flat(traffic, 7 * 24 * 60)
     assert accumulator.compute(end="latest").total.count == 60 * 256
     return reading
 
@@ -119,4 +117,4 @@ def workloads() -> Iterator[Race | Gauge]:
         "`Collection` of matrix, top-k and calibration, 256 × 1,000 logits", collection, {"library": 5}
     )
     yield Gauge("Updates while 60 steps × 100 groups are polled ten times a second", polling, "90%")
-    yield Gauge("Memory after a day and after a week, with groups that come and go", week_of_traffic, "flat")
+    yield Gauge("Memory over a week of traffic, with groups that come and go", week_of_traffic, "flat")

@@ -192,9 +192,7 @@ def billion_rows() -> tuple[str, bool]:
     batch = data.labels(10_000_000, 10)
     se.ConfusionMatrix(10).update(*batch)
     accumulator = se.ConfusionMatrix(10)
-    reading = memory.flat(
-        lambda: accumulator.update(*batch), lambda: [accumulator.update(*batch) for _ in range(99)]
-    )
+    reading = memory.flat(lambda _: accumulator.update(*batch), 100)
     assert accumulator.compute().count == 10**9
     return reading
 
@@ -239,6 +237,6 @@ def workloads() -> Iterator[Race | Gauge]:
     yield Gauge("The size of those bytes", size_in_bytes, "10%")
     yield Race("A new process, to the first metric", first_metric, {"import sklearn.metrics": 1})
     yield Gauge("A new process, to load and print a state", load_and_print, "0.1 s")
-    yield Gauge("Memory after 10M rows and after 1 billion", billion_rows, "flat")
+    yield Gauge("Memory over 1 billion rows", billion_rows, "flat")
     yield Gauge("Scratch memory for a batch of 1M labels and of 16M", scratch_space, "flat")
     yield Gauge("Memory for 1 million classes, 100,000 rows and macro F1", million_classes, "100 MB")

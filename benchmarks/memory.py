@@ -4,6 +4,8 @@ import gc
 import tracemalloc
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 
 def megabytes(*stages: Callable[[], object]) -> Sequence[tuple[float, float]]:
     """The megabytes held after each stage, and at most during it. NumPy and numba both report to Python."""
@@ -22,7 +24,18 @@ def megabytes(*stages: Callable[[], object]) -> Sequence[tuple[float, float]]:
     return readings
 
 
-def flat(first: Callable[[], object], rest: Callable[[], object]) -> tuple[str, bool]:
-    """Whether the rest of a stream leaves as much memory held as its first part did."""
-    (early, _), (late, _) = megabytes(first, rest)
-    return f"{early:.2f} MB, then {late:.2f} MB", late <= 1.1 * early + 0.05
+def flat(step: Callable[[int], object], steps: int) -> tuple[str, bool]:
+    """Whether the rest of a stream holds no more memory than its first tenth did at its highest.
+
+    States grow and are tidied in cycles, so two single readings would say little.
+    """
+    held = np.zeros(steps)
+    tracemalloc.start()
+    try:
+        for index in range(steps):
+            step(index)
+            held[index] = tracemalloc.get_traced_memory()[0] / 1e6
+    finally:
+        tracemalloc.stop()
+    early, late = held[: steps // 10].max(), held[steps // 10 :].max()
+    return f"at most {early:.2f} MB in the first tenth, {late:.2f} MB after", late <= 1.1 * early + 0.05

@@ -82,13 +82,16 @@ def curves_in_small_batches() -> Iterator[Contender]:
 
 
 def multiclass_curves(rows: int, classes: int) -> Iterator[Contender]:
-    truth, scores = data.probabilities(rows, classes)
-    yield peers.ours(se.Curves(classes), lambda m: m.roc_auc(), truth, scores)
+    batches = [data.probabilities(rows, classes, seed) for seed in range(4)]
+    tensors = [(torch.from_numpy(scores), torch.from_numpy(truth)) for truth, scores in batches]
+    curves = se.Curves(classes)
+    yield Contender("streameval", streamed(curves.update, batches), lambda _: curves.compute().roc_auc())
+
     binned = classification.MulticlassAUROC(classes, average="none", thresholds=200, validate_args=False)
+    seen = np.unique([truth for truth, _ in batches])
+    run = streamed(binned.update, tensors)
     # Its 200 even thresholds cannot tell small probabilities apart.
-    yield peers.torch_metric(
-        binned, truth, scores, lambda areas: areas[np.unique(truth)].mean(), tolerance=0.1
-    )
+    yield Contender("torchmetrics", run, lambda _: binned.compute()[seen].mean(), "library", tolerance=0.1)
 
 
 def top_5(rows: int) -> Iterator[Contender]:
@@ -158,12 +161,7 @@ def calibration() -> Iterator[Contender]:
 def hundred_million_scores() -> tuple[str, bool]:
     our_auroc(*data.binary(M))
     curves = se.Curves()
-
-    def feed(seeds: range) -> None:
-        for seed in seeds:
-            curves.update(*data.binary(1_000_000, seed=seed))
-
-    return memory.flat(partial(feed, range(1)), partial(feed, range(1, 100)))
+    return memory.flat(lambda seed: curves.update(*data.binary(1_000_000, seed=seed)), 100)
 
 
 def workloads() -> Iterator[Race | Gauge]:
@@ -173,11 +171,11 @@ def workloads() -> Iterator[Race | Gauge]:
     yield Race("`Curves`, 100 updates of 256 scores", curves_in_small_batches, {"library": 15})
     for rows, classes in (16_384, 10), (256, 1000):
         race = partial(multiclass_curves, rows, classes)
-        yield Race(f"`Curves`, {rows:,} × {classes:,}", race, {"library": 3}, one_thread=True)
+        yield Race(f"`Curves`, 4 updates of {rows:,} × {classes:,}", race, {"library": 3}, one_thread=True)
     for rows in 256, 16_384:
         targets = {"library": 4, "NumPy": 2}
         yield Race(f"`TopK(5)`, {rows:,} × 1,000", partial(top_5, rows), targets, one_thread=True)
     targets = {"library": 10, "NumPy": 2}
     yield Race("Multilabel, 4,096 × 100", multilabel, targets, one_thread=True)
     yield Race("`Calibration`, 1M scores, update and ECE", calibration, targets, one_thread=True)
-    yield Gauge("`Curves`, memory after 1M scores and after 100M", hundred_million_scores, "flat")
+    yield Gauge("`Curves`, memory over 100M scores", hundred_million_scores, "flat")

@@ -351,7 +351,7 @@ def nested(kind: str, rows: int) -> list[Contender]:
 
 def updates() -> Iterator[tuple[str, Callable[[], Any]]]:
     for rows in SIZES:
-        size = f"{rows:,} rows"
+        size = f"{rows:,} rows" if rows > 1 else "one row"
         for name, job in JOBS.items():
             vectors = job.batch(1)[1].ndim == 1
             for form_name, form in FORMS.items():
