@@ -1,0 +1,217 @@
+"""A collector for `prometheus_client`, over live accumulators or a store."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval import Accumulator
+from streameval.errors import require
+from streameval.integrations._poller import (
+    Poll,
+    Poller,
+    Reading,
+    by_urgency,
+    checked_span,
+    reading_of,
+    state_of,
+)
+from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Snapshot
+from streameval.store import Store, Writer
+
+MAX_SERIES = 1000
+ROWS = "The rows that the values rest on."
+
+
+class Sample(NamedTuple):
+    metric: str  # Without the prefix. One that ends in _total is a counter.
+    help: str
+    labels: Mapping[str, str]
+    value: float
+
+
+class Detail(NamedTuple):
+    """Classes, groups or writers, most wanted first. Each gives `width` samples, or is left out whole."""
+
+    items: Sequence[Any]
+    width: int
+    samples: Callable[[Any], Iterable[Sample]]
+
+
+class Collector:
+    """Exports an accumulator, a mapping of names to accumulators, or a store's names, at each scrape.
+
+    `name` labels a lone accumulator, or picks one name of a store. `span` reads less than the whole of
+    each window. `max_series` caps the series of classes, groups and writers that each name may have.
+    """
+
+    def __init__(
+        self,
+        source: Accumulator[Any] | Mapping[str, Accumulator[Any]] | Store,
+        *,
+        name: str | None = None,
+        span: str | timedelta | int | None = None,
+        max_series: int = MAX_SERIES,
+    ) -> None:
+        require("prometheus_client", "prometheus")
+        if not isinstance(max_series, int) or max_series < 0:
+            raise ValueError(f"max_series must be a whole number, 0 or more, not {max_series!r}")
+        self._span, self._max_series = checked_span(span), max_series
+        self._poller = Poller(source, name, span) if isinstance(source, Store) else None
+        self._live = {} if isinstance(source, Store) else _named(source, name)
+        for accumulator in self._live.values():
+            reading_of(accumulator, span)  # A span that does not fit is refused now, not at each scrape.
+
+    def describe(self) -> list[Any]:
+        """Spares registration a read, and has a registry refuse a second collector with the same metrics."""
+        return _families([_success("", True)])
+
+    def collect(self) -> list[Any]:
+        if self._poller:
+            return store_families(self._poller.latest(), self._max_series)
+        return _families(
+            sample
+            for name, accumulator in self._live.items()
+            for sample in _of_name(name, reading_of(accumulator, self._span), self._max_series)
+        )
+
+
+def _named(source: object, name: str | None) -> dict[str, Accumulator[Any]]:
+    if isinstance(source, Mapping) and not isinstance(source, Snapshot) and name is not None:
+        raise ValueError("name= is for one accumulator or a store; a mapping's keys are its names")
+    named = dict(source) if isinstance(source, Mapping) else {"model" if name is None else name: source}
+    for key, accumulator in named.items():
+        if not isinstance(accumulator, Accumulator):
+            found = type(accumulator).__name__
+            raise TypeError(f"expected an accumulator, a mapping of them or an se.Store, not a {found}")
+        if not isinstance(key, str) or not key:
+            raise ValueError(f"a name must be a string that is not empty, not {key!r}")
+    return named  # type: ignore[return-value]
+
+
+def store_families(poll: Poll, max_series: int) -> list[Any]:
+    samples = [
+        Sample("store_up", "1 if the store answered the last read.", {}, poll.error is None),
+        Sample("read_timestamp_seconds", "When the last read of the store began.", {}, poll.time.timestamp()),
+    ]
+    for name, reading in poll.readings.items():
+        samples += _of_name(name, reading, max_series)
+    return _families(samples)
+
+
+def _families(samples: Iterable[Sample]) -> list[Any]:
+    family_type, families = require("prometheus_client", "prometheus").Metric, {}
+    for metric, help, labels, value in samples:
+        name = f"streameval_{metric}"
+        if name not in families:
+            stem = name.removesuffix("_total")
+            families[name] = family_type(stem, help, "gauge" if stem == name else "counter")
+        families[name].add_sample(name, labels, float(value))
+    return list(families.values())
+
+
+def _success(name: str, worked: bool) -> Sample:
+    return Sample("read_success", "1 if the last read of this name worked.", {"name": name}, worked)
+
+
+def _of_name(name: str, reading: Reading, max_series: int) -> Iterator[Sample]:
+    yield _success(name, reading.error is None)
+    parts = list(_of_writers(reading.writers))
+    if reading.snapshot is not None:
+        # A shard that is written again may hold fewer rows, and Prometheus would take that for a restart.
+        parts += _of_snapshot(reading.snapshot, "", not any(writer.shard for writer in reading.writers))
+    samples = [part for part in parts if isinstance(part, Sample)]
+    samples += _capped([part for part in parts if isinstance(part, Detail)], max_series)
+    for sample in samples:
+        yield sample._replace(labels={"name": name, **sample.labels})
+
+
+def _capped(details: list[Detail], room: int) -> Iterator[Sample]:
+    """Share the room evenly; what a small detail leaves goes to the larger ones."""
+    omitted = 0
+    for done, (items, width, samples) in enumerate(sorted(details, key=lambda d: len(d.items) * d.width)):
+        kept = items[: room // (len(details) - done) // width]
+        room, omitted = room - width * len(kept), omitted + width * (len(items) - len(kept))
+        for item in kept:
+            yield from samples(item)
+    yield Sample("omitted_series", "The series of classes, groups and writers over the cap.", {}, omitted)
+
+
+def _of_writers(writers: Sequence[Writer]) -> Iterator[Sample | Detail]:
+    if not writers:
+        return
+    newest = min(writer.age for writer in writers)
+    yield Sample("last_write_age_seconds", "The time since any writer last wrote.", {}, newest)
+    for state, count in {"running": 0, **Counter(map(state_of, writers))}.items():
+        yield Sample("writers", "The keys of this name in the store.", {"state": state}, count)
+
+    def age(writer: Writer) -> Iterator[Sample]:
+        labels = {"writer": writer.id, "state": state_of(writer)}
+        yield Sample("writer_age_seconds", "The time since this writer last wrote.", labels, writer.age)
+
+    yield Detail(by_urgency(writers), 1, age)
+
+
+def _of_snapshot(snapshot: Snapshot, path: str, only_grows: bool) -> Iterator[Sample | Detail]:
+    """`path` is what a collection puts in front of this snapshot's flat names."""
+    if isinstance(snapshot, CollectionSnapshot):
+        for key, member in snapshot.items():
+            yield from _of_snapshot(member, f"{path}{key}/", only_grows)
+    elif isinstance(snapshot, GroupedSnapshot):
+        yield from _of_snapshot(snapshot.total, path, only_grows)
+        yield _of_groups(snapshot, path)
+    else:
+        only_grows &= snapshot.start is None
+        yield from _headlines(snapshot, snapshot, path)
+        if only_grows:
+            yield Sample("cumulative_rows_total", "All the rows counted.", _member(path), snapshot.count)
+        if "tp" in snapshot.metrics():
+            yield _of_classes(snapshot, path, only_grows)
+
+
+def _member(flat_name: str) -> dict[str, str]:
+    member = flat_name.rpartition("/")[0]
+    return {"member": member} if member else {}
+
+
+def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample]:
+    """The rows and headline values that `like` has, so that all groups have the same series."""
+    names = like.headlines()
+    for front in dict.fromkeys(name[: name.rfind("/") + 1] for name in names):
+        yield Sample("rows", ROWS, _member(path + front), snapshot.value(f"{front}count"))
+    for name in names:
+        try:
+            value = snapshot.value(name)
+        except ValueError:  # This group has not met the positive class.
+            value = math.nan
+        yield Sample(name.rpartition("/")[2], like.describe(name).summary, _member(path + name), value)
+
+
+def _of_groups(groups: GroupedSnapshot, path: str) -> Detail:
+    def samples(key: Any) -> Iterator[Sample]:
+        group = {"group": key if isinstance(key, str) else json.dumps(key, ensure_ascii=False)}
+        if key is None:  # Any spelling of it could also be somebody's key.
+            group = {"group": "", "missing": "true"}
+        for metric, help, labels, value in _headlines(groups[key], groups.total, path):
+            yield Sample(f"group_{metric}", help, {**labels, **group}, value)
+
+    width = len(list(_headlines(groups.total, groups.total, path)))
+    return Detail(sorted(groups, key=lambda key: -groups[key].count), width, samples)
+
+
+def _of_classes(snapshot: Any, path: str, only_grows: bool) -> Detail:
+    counts = {name: getattr(snapshot, name)(average=None) for name in ("tp", "fp", "fn")}
+    # Sums of weights may fall by a rounding error when writers are added up in another order.
+    form = "cumulative_{}_total" if only_grows and counts["tp"].dtype.kind == "i" else "{}"
+
+    def samples(position: int) -> Iterator[Sample]:
+        labels = {**_member(path), "class": str(snapshot.labels[position])}
+        for name, column in counts.items():
+            yield Sample(form.format(name), snapshot.metrics()[name].summary, labels, column[position])
+
+    commonest: Any = np.argsort(-sum(counts.values()), kind="stable")
+    return Detail(commonest, len(counts), samples)

@@ -1,0 +1,261 @@
+"""`streameval serve` under a real Prometheus, promtool and Chromium."""
+
+import json
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import streameval as se
+from tests.integrations import local
+
+RULES = local.ROOT / "examples/alerts.yml"
+AWKWARD = ["<script>alert(1)</script>", "<img src=x onerror=alert(1)>", 'a"b\n', "$x^2$", "[red]", "\x1b[31m"]
+QUIET_CHROMIUM = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=60_000)
+
+
+def get(server, path):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server.port}{path}", timeout=60) as response:
+        return response.read().decode()
+
+
+def serve(location, **popen):
+    port = local.free_port()
+    return local.Server(
+        [sys.executable, "-m", "streameval", "serve", location, "--port", port], port, **popen
+    )
+
+
+def eventually(read, expected):
+    deadline = time.monotonic() + 60
+    while (found := read()) != expected and time.monotonic() < deadline:
+        time.sleep(0.2)
+    assert found == expected
+
+
+def model(truth, predicted):
+    window = se.Window(se.ConfusionMatrix(2), span="1h", step="1m")
+    window.update(truth, predicted)
+    return window
+
+
+def healthy():
+    return model([0] * 100 + [1] * 100, [0] * 90 + [1] * 110)
+
+
+def collapsed():
+    return model([0] * 100 + [1] * 100, [0] * 200)
+
+
+@pytest.fixture
+def store(tmp_path):
+    store, awkward = se.Store(tmp_path / "store"), se.Grouped(se.ConfusionMatrix())
+    awkward.update(AWKWARD, AWKWARD, group=AWKWARD)
+    store.write(AWKWARD[0], awkward, writer=AWKWARD[1])
+    store.write("fraud", healthy(), writer="w")
+    return store
+
+
+@pytest.fixture
+def page():
+    """A browser's tab. The test fails if it shows a dialog, breaks the page's policy or leaves the host."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=local.program("chromium"), args=QUIET_CHROMIUM)
+        page, faults, requests = browser.new_page(), [], []
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: requests.append(request.url))
+        yield page
+        browser.close()
+    assert faults == []
+    assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
+
+
+def test_promtool_accepts_every_kind_of_series(store):
+    scores = {"curves": se.Curves(3), "top": se.TopK(2), "calibration": se.Calibration(3)}
+    every = se.Grouped(se.Collection(matrix=se.ConfusionMatrix(3, unknown="miss"), **scores))
+    with store.publish("every", every), store.publish("tags", se.MultilabelConfusionMatrix(3)):
+        every.update([0, 1], [[0.5, 0.3, 0.2], [0.1, 0.2, 0.7]], group=["a", None])
+    with serve(store.location) as server:
+        text = get(server, "/metrics")
+    assert "streameval_cumulative_tp_total" in text
+    assert "streameval_group_top2_accuracy" in text
+    subprocess.run([local.program("promtool"), "check", "metrics"], input=text, text=True, check=True)
+
+
+# For each alert: the series of a name that must set it off, and of one that must not.
+ALERTS = {
+    "ModelCollapsed": ({"mcc": "0x99", "rows": "500x99"}, {"mcc": "NaN " * 100, "rows": "500x99"}),
+    "AccuracyDropped": (
+        {"accuracy": "0.9x60 0.7x39", "rows": "500x99"},
+        {"accuracy": "0.9x60 0.85x39", "rows": "500x99"},
+    ),
+    "GroupFallsBehind": (
+        {"accuracy": "0.9x99", 'group_accuracy,group="g"': "0.5x99", 'group_rows,group="g"': "500x99"},
+        {"accuracy": "0.9x99", 'group_accuracy,group="g"': "0.5x99", 'group_rows,group="g"': "4x99"},
+    ),
+    "NoRows": ({"rows": "0x99"}, {"rows": "5x85 0x14"}),
+    "WriterSilent": (
+        {'writer_age_seconds,state="running"': "90x99"},
+        {'writer_age_seconds,state="running"': "3x99", 'writer_age_seconds,state="closed"': "90x99"},
+    ),
+    "AllWritersSilent": (
+        {"last_write_age_seconds": "400x99", 'writers,state="running"': "1x99"},
+        {"last_write_age_seconds": "400x99", 'writers,state="shard"': "1x99"},
+    ),
+    "NameUnreadable": ({"read_success": "0x99"}, {"read_success": "0x99", "store_up": "0x99"}),
+    "StoreDown": ({"store_up": "0x99"}, {"store_up": "1x99"}),
+}
+
+
+def test_each_example_rule_fires_and_keeps_quiet(tmp_path):
+    def case(alert, series, firing):
+        return {
+            "interval": "1m",
+            "input_series": [
+                {"series": "streameval_" + f"{name},".replace(",", '{name="m",', 1) + "}", "values": values}
+                for name, values in series.items()
+            ],
+            "promql_expr_test": [
+                {
+                    "expr": f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)',
+                    "eval_time": "95m",
+                    "exp_samples": [{"labels": "{}", "value": firing}],
+                }
+            ],
+        }
+
+    assert re.findall(r"- alert: (\w+)", RULES.read_text()) == list(ALERTS)
+    cases = [case(alert, pair[i], 1 - i) for alert, pair in ALERTS.items() for i in (0, 1)]
+    (tmp_path / "cases.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}))
+    subprocess.run([local.program("promtool"), "check", "rules", "--lint-fatal", RULES], check=True)
+    subprocess.run([local.program("promtool"), "test", "rules", tmp_path / "cases.yml"], check=True)
+
+
+def test_prometheus_scrapes_and_alerts(store, tmp_path):
+    def query(expression, label="name"):
+        try:
+            answer = json.loads(get(prometheus, f"/api/v1/query?{urlencode({'query': expression})}"))
+        except HTTPError:  # It is still starting.
+            return None
+        return {row["metric"].get(label): float(row["value"][1]) for row in answer["data"]["result"]}
+
+    def firing():
+        return query('ALERTS{alertstate="firing"}', "alertname")
+
+    server, port = serve(store.location), local.free_port()
+    (tmp_path / "alerts.yml").write_text(re.sub(r" +for: .*\n", "", RULES.read_text()))  # With no waiting.
+    job = {"job_name": "streameval", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+    pace = {"scrape_interval": "2s", "evaluation_interval": "250ms"}
+    config = tmp_path / "prometheus.yml"
+    config.write_text(json.dumps({"global": pace, "rule_files": ["alerts.yml"], "scrape_configs": [job]}))
+    options = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}", "--log.level=warn"]
+    command = [local.program("prometheus"), *options, f"--web.listen-address=127.0.0.1:{port}"]
+
+    with server, local.Server(command, port) as prometheus:
+        eventually(lambda: query("streameval_accuracy"), {"fraud": 0.95, AWKWARD[0]: 1})
+        assert query('streameval_mcc{name="fraud"}')["fraud"] == pytest.approx(9000 / math.sqrt(99_000_000))
+        assert query('streameval_fp{name="fraud"}', "class") == {"0": 0, "1": 10}
+        assert query("streameval_group_rows", "group") == dict.fromkeys(AWKWARD, 1)
+        eventually(firing, {})
+
+        store.write("fraud", collapsed(), writer="w")
+        eventually(firing, {"ModelCollapsed": 1})
+        (tmp_path / "store/fraud.writers/w.shard").write_bytes(b"junk")
+        eventually(firing, {"NameUnreadable": 1})
+        assert query("streameval_accuracy") == {AWKWARD[0]: 1}
+        shutil.rmtree(store.location)
+        eventually(firing, {"StoreDown": 1})
+
+
+def test_the_page_follows_the_store(store, page, tmp_path):
+    accuracy, alerts = page.locator("dd").first, page.get_by_role("alert")
+    with serve(store.location) as server:
+        page.goto(f"http://127.0.0.1:{server.port}/")
+        for label in AWKWARD:
+            expect(page.locator(".heat")).to_contain_text(repr(label)[1:-1][:12])
+        assert page.locator("main script, main img").count() == 0
+
+        page.get_by_role("link", name="fraud").click()
+        expect(accuracy).to_contain_text(re.compile(r"^0\.9500.*95%"))
+        page.evaluate("window.notReloaded = true")
+        store.write("fraud", collapsed(), writer="w")
+        expect(accuracy).to_contain_text(re.compile(r"^0\.5000"))
+
+        (tmp_path / "store/fraud.writers/w.shard").write_bytes(b"junk")
+        expect(alerts).to_contain_text("checksum")
+        expect(page.locator("nav")).to_contain_text("accuracy 1.0000")
+    expect(alerts.first).to_contain_text("does not answer")
+
+    store.write("fraud", healthy(), writer="w")
+    with server:
+        expect(accuracy).to_contain_text(re.compile(r"^0\.9500"))
+        expect(alerts).to_have_count(0)
+    assert page.evaluate("window.notReloaded")
+
+
+def test_an_outage_of_redis_is_shown_without_its_password(tmp_path):
+    password, shown = "made-up-for-this-test", []
+
+    def is_up():
+        shown.extend(get(server, path) for path in ("/", "/metrics"))
+        return "streameval_store_up 1.0" in shown[-1]
+
+    redis = local.redis_server(tmp_path, "--requirepass", password, "--appendonly", "yes")
+    url = f"redis://:{password}@127.0.0.1:{redis.port}"
+    with open(tmp_path / "log", "w") as log, serve(url, stdout=log, stderr=log) as server:
+        with redis:
+            se.Store(url).write("fraud", healthy(), writer="w")
+            eventually(lambda: 'streameval_accuracy{name="fraud"} 0.95' in get(server, "/metrics"), True)
+        eventually(is_up, False)
+        assert 'streameval_read_success{name="fraud"} 0.0' in shown[-1]
+        assert "The store is unavailable" in get(server, "/")
+        with pytest.raises(HTTPError, match="503") as refusal:
+            get(server, "/json")
+        shown.append(refusal.value.read().decode())
+        with redis:
+            eventually(is_up, True)
+    logged = (tmp_path / "log").read_text()
+    assert "failed" in logged
+    assert "Traceback" not in logged
+    assert password not in "".join([*shown, logged])
+
+
+def test_the_drifting_example(page, tmp_path):
+    def accuracies():
+        name = json.loads(get(example, "/json"))["names"].get("digits", {})
+        if len(name.get("writers", ())) < 3 or name["count"] < 500:
+            return None
+        groups = json.loads(get(example, "/json?name=digits"))["groups"]
+        return {group["key"]: group["metrics"]["accuracy"] > 0.8 for group in groups}
+
+    port = local.free_port()
+    command = [sys.executable, local.ROOT / "examples/drift.py", "--port", port, "--drift-after", 4]
+    with local.Server(command, port, env=os.environ | {"TMPDIR": str(tmp_path)}) as example:
+        page.goto(f"http://127.0.0.1:{port}/")
+        eventually(accuracies, {"front desk": True, "mail room": True, "warehouse": False})
+        expect(page.locator("dd").first).to_contain_text(re.compile(r"^0\.[0-7]"))
+        steps = page.locator("svg").first.locator("circle").all_text_contents()
+        assert max(map(float, steps)) > 0.85
+        expect(page.locator("svg", has_text="warehouse")).to_contain_text(re.compile("warehouse.*mail room"))
+    assert example.process.returncode == 0
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,331 @@
+"""The collector, and the routes of `streameval serve`. Real Prometheus and Chromium are in integrations/."""
+
+import json
+import math
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from html import unescape
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from sklearn import metrics as sk
+
+import streameval as se
+from streameval.cli.site import create_site
+from streameval.integrations import _poller
+from streameval.integrations.prometheus import Collector
+from tests.streams import LEAVES, NESTINGS, build, draw_rows, fed
+
+AWKWARD = ["<script>alert(1)</script>", 'a"b\n', "$x^2$", "[red]", "\x1b[31m", "back\\slash\\n", "", "猫"]
+TRUTH, PREDICTED = list("aaabbbccc"), list("aabbbcccc")
+
+
+@pytest.fixture(autouse=True)
+def every_scrape_reads(monkeypatch):
+    monkeypatch.setattr(_poller, "FRESH_FOR", 0)
+    monkeypatch.setattr(_poller, "PATIENCE", 60)
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "store").mkdir()
+    return se.Store(tmp_path / "store")
+
+
+class Scrape:
+    """The text that a scrape gives, parsed."""
+
+    def __init__(self, source):
+        if isinstance(source, Collector):
+            registry = CollectorRegistry()
+            registry.register(source)
+            source = generate_latest(registry).decode()
+        families = list(text_string_to_metric_families(source))
+        self.samples = [sample for family in families for sample in family.samples]
+        self.types = {sample.name: family.type for family in families for sample in family.samples}
+        series = [(sample.name, *sorted(sample.labels.items())) for sample in self.samples]
+        assert len(series) == len(set(series))
+
+    def by(self, label, metric, **labels):
+        return {
+            sample.labels.get(label): sample.value
+            for sample in self.samples
+            if sample.name == f"streameval_{metric}" and labels.items() <= sample.labels.items()
+        }
+
+    def __call__(self, metric, **labels):
+        [value] = self.by("name", metric, **labels).values()
+        return value
+
+
+def counted(accumulator=None, truth=TRUTH, predicted=PREDICTED, **options):
+    accumulator = se.ConfusionMatrix() if accumulator is None else accumulator
+    accumulator.update(truth, predicted, **options)
+    return accumulator
+
+
+def client_of(store, **options):
+    return create_site(_poller.Poller(store, **options), 1000, None).test_client()
+
+
+def test_a_live_accumulator_is_read_at_each_scrape():
+    matrix = se.ConfusionMatrix(list("abc"))
+    collector = Collector(matrix, name="fraud")
+    assert Scrape(collector)("rows") == 0
+    assert math.isnan(Scrape(collector)("accuracy"))
+    counted(matrix)
+    scrape = Scrape(collector)
+    assert scrape("accuracy", name="fraud") == 7 / 9
+    assert scrape("f1_macro") == pytest.approx(sk.f1_score(TRUTH, PREDICTED, average="macro"))
+    assert scrape("mcc") == pytest.approx(sk.matthews_corrcoef(TRUTH, PREDICTED))
+    assert scrape.by("class", "cumulative_tp_total") == {"a": 2, "b": 2, "c": 3}
+    assert scrape.by("class", "cumulative_fp_total") == {"a": 0, "b": 1, "c": 1}
+    assert scrape.by("class", "cumulative_fn_total") == {"a": 1, "b": 1, "c": 0}
+
+
+def test_only_totals_that_never_fall_are_counters(store):
+    def counters(source):
+        scrape = Scrape(Collector(source))
+        return {name.removeprefix("streameval_") for name, kind in scrape.types.items() if kind == "counter"}
+
+    every = {f"cumulative_{name}_total" for name in ("rows", "tp", "fp", "fn")}
+    assert counters(counted()) == every
+    assert counters(counted(sample_weight=np.full(9, 0.1))) == {"cumulative_rows_total"}
+    assert counters(counted(se.Window(se.ConfusionMatrix(), span="1h", step="1m"))) == set()
+    assert counters(counted(se.Window(se.ConfusionMatrix(), span=4, step=2))) == set()
+    with store.publish("m", matrix := se.ConfusionMatrix()):
+        counted(matrix)
+    assert counters(store) == every
+    store.write("m", counted(), writer="may be written again")
+    assert counters(store) == set()
+    assert Scrape(Collector(store)).by("class", "tp") == {"a": 4, "b": 4, "c": 6}
+
+
+def test_members_groups_and_span(clock):
+    recent = se.Window(se.Grouped(se.ConfusionMatrix()), span="10m", step="1m")
+    both = se.Collection(ever=se.ConfusionMatrix(), recent=recent)
+    counted(both, ["a", "b"], ["b", "a"], group="old", time=clock.now - 300)
+    counted(both, group=["null"] * 3 + [""] * 3 + [None] * 3)
+    scrape = Scrape(Collector({"x": both, "y": counted()}, span="1m"))
+    assert scrape.by("member", "accuracy", name="x") == {"ever": 7 / 11, "recent": 7 / 9}
+    assert scrape.by("member", "rows", name="x") == {"ever": 11, "recent": 9}
+    assert scrape("group_accuracy", member="recent", group="null") == 2 / 3
+    assert scrape.by("missing", "group_accuracy", group="") == {None: 2 / 3, "true": 1}
+    assert scrape("accuracy", name="y") == 7 / 9
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("leaf", LEAVES)
+def test_every_kind_and_nesting_is_served(leaf, store):
+    expected = {}
+    for index, nesting in enumerate(NESTINGS):
+        empty = build(nesting, LEAVES[leaf])
+        full = fed(empty.copy(), draw_rows(nesting, LEAVES[leaf], 0, 8))
+        for name, accumulator in (f"empty {index}", empty), (f"full {index}", full):
+            store.write(name, accumulator, writer=0)
+            expected[name] = accumulator.compute().count
+    client = client_of(store)
+    scrape = Scrape(client.get("/metrics").text)
+    assert scrape.by("name", "read_success") == dict.fromkeys(expected, 1)
+    assert {name: max(scrape.by("member", "rows", name=name).values()) for name in expected} == expected
+    assert {name: entry["count"] for name, entry in client.get("/json").json["names"].items()} == expected
+    for name in expected if leaf == "learnt-text" else ["empty 4", "full 4"]:
+        assert f"{expected[name]} row" in client.get("/", query_string={"name": name}).text
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_a_long_series_is_drawn_in_runs_of_steps(by_rows, store, clock):
+    truth = np.arange(600) % 2
+    predicted = np.where(np.arange(600) < 300, truth, 1 - truth)
+    window = {"span": 600, "step": 1} if by_rows else {"span": "10h", "step": "1m"}
+    times = {} if by_rows else {"time": clock.now - 60 * np.arange(600)[::-1]}
+    both = se.Collection(ever=se.ConfusionMatrix(2), recent=se.Window(se.ConfusionMatrix(2), **window))
+    store.write("m", counted(both, truth, predicted, **times), writer=0)
+    charts = re.findall("<svg.*?</svg>", client_of(store).get("/").text)
+    latest, headlines, rows = (re.findall(r"<title>([-\d.]+)<", chart) for chart in charts)
+    assert list(map(float, latest)) == [0] * 60
+    assert list(map(float, headlines[:60])) == [1] * 30 + [0] * 30
+    assert list(map(float, rows)) == [10] * 60
+
+
+def test_the_cap_keeps_the_largest_and_says_what_it_left_out():
+    sizes = np.repeat(np.arange(300), np.arange(300) + 1)
+    groups = counted(se.Grouped(se.ConfusionMatrix(100_000)), sizes, sizes, group=sizes)
+    scrape = Scrape(Collector(groups, max_series=60))
+    assert list(scrape.by("group", "group_rows")) == ["299", "298", "297", "296", "295"]
+    assert list(scrape.by("class", "cumulative_tp_total")) == [str(c) for c in range(299, 289, -1)]
+    assert sum("class" in sample.labels or "group" in sample.labels for sample in scrape.samples) == 60
+    assert scrape("omitted_series") == 3 * 100_000 + 6 * 300 - 60
+    assert Scrape(Collector(groups, max_series=0))("accuracy") == 1
+
+
+def test_labels_stay_text(store):
+    name = "".join(AWKWARD[:5])
+    store.write(name, counted(se.Grouped(se.ConfusionMatrix()), AWKWARD, AWKWARD, group=AWKWARD), writer=name)
+    client = client_of(store)
+    scrape = Scrape(client.get("/metrics").text)
+    assert scrape.by("class", "tp", name=name) == dict.fromkeys(AWKWARD, 1)
+    assert scrape.by("group", "group_rows") == dict.fromkeys(AWKWARD, 1)
+    assert list(scrape.by("writer", "writer_age_seconds")) == [name]
+    document = client.get("/json", query_string={"name": name}).json
+    assert {group["key"] for group in document["groups"]} == set(AWKWARD)
+    for asked in name, f"{name} and more":
+        page = client.get("/", query_string={"name": asked}).text
+        assert page.count("<script") == 1
+        assert "\x1b" not in page
+        assert AWKWARD[0] in unescape(page)
+
+
+def test_writers_and_their_ages(store, clock):
+    with store.publish("m", se.ConfusionMatrix()):
+        pass
+    store.compact("m")
+    clock.now += 100
+    with store.publish("m", se.ConfusionMatrix(), every="1h") as running:
+        clock.now += 70
+        store.write("m", counted(), writer="compacted")
+        clock.now += 5
+        scrape = Scrape(Collector(store))
+        assert "silent" in client_of(store).get("/").text
+    assert scrape.by("state", "writer_age_seconds") == {"compacted": 175, "running": 75, "shard": 5}
+    assert scrape.by("state", "writers") == {"compacted": 1, "running": 1, "shard": 1}
+    assert scrape("writer_age_seconds", writer=running.id) == 75
+    assert scrape("last_write_age_seconds") == 5
+
+
+def test_a_damaged_name_leaves_the_others_served(store, tmp_path, caplog):
+    for name in "damaged", "fine", "mixed":
+        store.write(name, counted(), writer="w")
+    store.write("mixed", se.ConfusionMatrix(2), writer="other")
+    (tmp_path / "store/damaged.writers/w.shard").write_bytes(b"junk")
+    client = client_of(store)
+    scrape = Scrape(client.get("/metrics").text)
+    assert scrape.by("name", "read_success") == {"damaged": 0, "fine": 1, "mixed": 0}
+    assert scrape.by("name", "accuracy") == {"fine": 7 / 9}
+    assert scrape("store_up") == 1
+    assert "checksum" in client.get("/?name=damaged").text
+    assert "0.7778" in client.get("/?name=fine").text
+    assert "'other'" in client.get("/json").json["names"]["mixed"]["error"]
+    statuses = [client.get(f"/json?name={name}").status_code for name in ("fine", "damaged", "absent")]
+    assert statuses == [200, 503, 404]
+    assert len(caplog.records) == 2  # Once each, not at every read.
+
+
+def test_a_folder_that_goes_and_comes_back(store, tmp_path):
+    store.write("m", counted(), writer=0)
+    collector = Collector(store)
+    assert Scrape(collector)("store_up") == 1
+    shutil.move(store.location, tmp_path / "away")
+    for _ in range(2):
+        scrape = Scrape(collector)
+        assert (scrape("store_up"), scrape("read_success", name="m")) == (0, 0)
+        assert scrape.by("name", "accuracy") == {}
+    shutil.move(tmp_path / "away", store.location)
+    assert Scrape(collector)("accuracy") == 7 / 9
+    assert Scrape(Collector(store, name="awaited")).by("name", "read_success") == {"awaited": 0}
+    store.delete("m")
+    assert Scrape(collector).by("name", "read_success") == {}
+
+
+def test_a_store_that_hangs_blocks_no_scrape(store, tmp_path, monkeypatch):
+    store.write("m", counted(), writer=0)
+    collector = Collector(store)
+    assert Scrape(collector)("store_up") == 1
+    os.mkfifo(stuck := tmp_path / "store/m.writers/stuck")  # Opening it waits, as on a dead network disk.
+    monkeypatch.setattr(_poller, "PATIENCE", 0.01)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: Scrape(collector)("accuracy"), range(8))) == {7 / 9}
+    assert [thread.name for thread in threading.enumerate()].count("streameval-poller") == 1
+    monkeypatch.setattr(_poller, "GIVE_UP_AFTER", 0)
+    assert (Scrape(collector)("store_up"), Scrape(collector)("read_success")) == (0, 0)
+    os.close(os.open(stuck, os.O_RDWR))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "words"),
+    [
+        ("metrics/", {}, "se.Store, not a str"),
+        (se.ConfusionMatrix(2).compute(), {}, "not a ConfusionSnapshot"),
+        ({"a": se.ConfusionMatrix(2)}, {"name": "b"}, "keys are its names"),
+        ({1: se.ConfusionMatrix(2)}, {}, "must be a string"),
+        (se.ConfusionMatrix(2), {"max_series": -1}, "max_series"),
+        (se.ConfusionMatrix(2), {"span": "soon"}, "must be a duration"),
+        (se.Window(se.ConfusionMatrix(2), span="1h", step="1m"), {"span": "90s"}, "whole number of steps"),
+    ],
+)
+def test_bad_arguments(source, options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        Collector(source, **options)
+
+
+def test_a_registry_refuses_a_second_collector():
+    registry = CollectorRegistry()
+    registry.register(Collector(counted()))
+    with pytest.raises(ValueError, match="Duplicated"):
+        registry.register(Collector(counted()))
+
+
+SERVE = [sys.executable, "-m", "streameval", "serve"]
+
+
+@contextmanager
+def served(store, log, *arguments):
+    command = [*SERVE, store.location, "--port", "0", *arguments]
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as server:
+        try:
+            port = int(re.search(r"http://127\.0\.0\.1:(\d+)/$", server.stdout.readline())[1])
+
+            def request(path, method="GET", **headers):
+                connection = HTTPConnection("127.0.0.1", port, timeout=60)
+                connection.request(method, path, headers=headers)
+                response = connection.getresponse()
+                return response.status, response.read().decode()
+
+            yield request
+        finally:
+            server.terminate()
+
+
+def test_the_command(store, tmp_path):
+    store.write("a b", counted(se.Window(se.ConfusionMatrix(), span="1d", step="1h")), writer=0)
+    store.write("empty", se.Window(se.ConfusionMatrix(), span="1d", step="1h"), writer=0)
+    before = {file: file.stat().st_mtime_ns for file in (tmp_path / "store").rglob("*")}
+    with open(tmp_path / "log", "w") as log, served(store, log, "--allow-host", "Proxy.test") as request:
+        assert Scrape(request("/metrics")[1])("accuracy", name="a b") == 7 / 9
+        assert json.loads(request(f"/json?{urlencode({'name': 'a b'})}")[1])["metrics"]["recall/c"] == 1
+        assert json.loads(request("/json")[1])["names"]["empty"]["metrics"]["accuracy"] is None
+        assert "0.7778" in request("/")[1]
+        assert request("/static/refresh.js")[0] == 200
+        assert [request("/json", method)[0] for method in ("POST", "PUT", "DELETE")] == [405] * 3
+        hosts = ["localhost:1234", "[::1]:1234", "proxy.test", "other.test"]
+        assert [request("/json", Host=host)[0] for host in hosts] == [200, 200, 200, 403]
+    imported = (tmp_path / "log").read_text()
+    assert "waitress" in imported
+    assert "numba" not in imported
+    assert before == {file: file.stat().st_mtime_ns for file in (tmp_path / "store").rglob("*")}
+
+
+def test_the_command_refuses_in_one_line(store, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        for arguments, words in [
+            ([store.location], "already in use"),
+            ([tmp_path / "absent"], "is not a store"),
+            ([store.location, "--span", "soon"], "must be a duration"),
+            ([store.location, "--host", ""], "--host is empty"),
+        ]:
+            done = subprocess.run([*SERVE, *arguments, "--port", port], capture_output=True, text=True)
+            assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+            assert words in done.stderr
