@@ -7,7 +7,7 @@ import pkgutil
 import benchmarks
 from benchmarks import report
 
-SUPPORT = {"__main__", "data", "harness", "memory", "peers", "report"}
+SUPPORT = {"__main__", "data", "gpu", "harness", "memory", "peers", "report"}
 
 
 def main() -> None:

@@ -30,14 +30,21 @@ def table(results: Iterable[Result]) -> str:
     return "\n".join([HEADER, *map(row, results)])
 
 
-def publish(section: str, title: str, body: str) -> None:
-    """Replace one section's table, and refresh what is derived from the page."""
-    page, readme = ROOT / "docs/speed.md", ROOT / "README.md"
+def write_section(section: str, title: str, body: str) -> str:
+    """Replace one section of the page, or add it. Returns the page."""
+    page = ROOT / "docs/speed.md"
     text = page.read_text(encoding="utf-8")
     if f"<!-- {section} -->" not in text:
         text += f"\n## {title}\n\n<!-- {section} -->\n<!-- /{section} -->\n"
-    text = _replace(_replace(text, section, body), "machine", _machine())
+    text = _replace(text, section, body)
     page.write_text(text, encoding="utf-8")
+    return text
+
+
+def publish(section: str, title: str, body: str) -> None:
+    """Replace one section's table, and refresh what is derived from the page."""
+    write_section("machine", "Machine", _machine())
+    text, readme = write_section(section, title, body), ROOT / "README.md"
 
     rows = [line for name in HEADLINES for line in text.splitlines() if line.startswith(f"| {name} |")]
     headlines = re.sub(r" \([^()]*\)( \*\*MISSED\*\*)?", "", "\n".join([HEADER, *rows]))
