@@ -55,6 +55,7 @@ class _CalibrationLeaf(Leaf):
             labels.at_least(2, "Calibration"),
         )
         self.positive = labels.positive("Calibration") if classes == 2 else None
+        self.one_score = classes == 2
         self.most_scores = max(self.most_scores, min(classes * 256, 2**19))
         super().__init__(
             "Calibration", labels, settings, (TableSpec((classes,)), TableSpec((2 * self.bins,), sums=3))

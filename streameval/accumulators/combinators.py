@@ -1,6 +1,5 @@
 """Accumulators that wrap others, using them as templates."""
 
-import time as clock
 from datetime import timedelta
 from numbers import Integral
 from typing import Any
@@ -9,7 +8,7 @@ from streameval.accumulators import polling
 from streameval.accumulators.base import Accumulator, Result
 from streameval.accumulators.plan import Plan, whole_number
 from streameval.durations import to_microseconds, to_text
-from streameval.inputs.batch import ABSENT, Batch, show
+from streameval.inputs.batch import show
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Series
 from streameval.state.layout import Steps
 
@@ -72,25 +71,6 @@ class Window(Combinator[Result]):
     def expired(self) -> int:
         """How many rows were counted and are no longer kept."""
         return max(int(tally.expired.rows.sum()) for tally in self._tallies())
-
-    def update(
-        self,
-        y_true: Any,
-        y_pred: Any,
-        *,
-        sample_weight: Any = None,
-        mask: Any = None,
-        time: Any = None,
-        group: Any = ABSENT,
-    ) -> None:
-        """Count a batch. `time` is one value or one a row, and defaults to now."""
-        now = clock.time()
-        if time is None and (group is ABSENT or group is None):
-            with self._lock:
-                opens, closes = self._step
-                if opens <= now < closes and self._shortcut.add(y_true, y_pred, sample_weight, mask):
-                    return
-        self._update(Batch(y_true, y_pred, sample_weight, mask, time, group), now)
 
 
 class Grouped(Combinator[GroupedSnapshot]):

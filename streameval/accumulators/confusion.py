@@ -4,9 +4,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streameval import kernels
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.pair_shortcut import PairCounter
+from streameval.accumulators.pair_shortcut import open_shortcut
 from streameval.accumulators.plan import (
     Counted,
     Leaf,
@@ -116,6 +115,7 @@ class _ConfusionLeaf(Leaf):
             settings["scores"],
             settings["unknown"] == "miss",
         )
+        self.one_score = self.threshold is not None
         self.positive = 1 if self.threshold is None else labels.positive("threshold=")
         if labels.ids is not None:
             table, max_labels = TableSpec((len(labels.ids), len(labels.ids) + self.miss)), 0
@@ -130,10 +130,8 @@ class _ConfusionLeaf(Leaf):
         if self.threshold is not None:
             actual = labels.positions(truth, rows, "y_true")
             scores, float_type = positive_scores(batch, rows, axis, labels, self.scale)
-            predicted = np.empty(rows.size, np.int32)
-            lowest = cut(self.threshold, self.scale, float_type)
-            kernels.scores.at_threshold(scores, lowest, -np.inf, np.inf, self.positive, predicted)
-            return Counted([Cells((actual, predicted))])
+            is_positive = scores >= scores.dtype.type(cut(self.threshold, self.scale, float_type))
+            return Counted([Cells((actual, (is_positive if self.positive else ~is_positive).view(np.uint8)))])
         if axis is not None:
             by_class, columns = class_scores(batch, aligned, labels)
             pair = columns.positions(truth, rows, "y_true"), by_class.top(rows)
@@ -163,4 +161,4 @@ class _ConfusionLeaf(Leaf):
         return ignored is None or not (tally.tables[0].coords[leading] == ignored).any()
 
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
-        return PairCounter.open(self, part, slot, rows)
+        return open_shortcut(self, part, slot, rows)

@@ -7,7 +7,7 @@ import numpy as np
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import Counted, Leaf, Shortcut, axis_setting, one_of, whole_number
-from streameval.inputs.arrays import FLOATS, INTEGERS, plain_extras, view
+from streameval.inputs.arrays import FLOATS, INTEGERS, as_plain
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import IGNORED, Multilabel
@@ -57,7 +57,8 @@ class _CurvesLeaf(Leaf):
         self.scale, self.multilabel = settings["scores"], settings["multilabel"]
         classes = labels.at_least(1 if self.multilabel else 2, "Curves")
         self.positive = labels.positive("Curves") if classes == 2 and not self.multilabel else None
-        columns, self.has_own_shortcut = (classes, False) if self.positive is None else (1, True)
+        self.one_score = self.has_own_shortcut = self.positive is not None
+        columns = 1 if self.one_score else classes
         settings["max_bins"] = settings["max_bins"] or max(16, min(_BINS_A_COLUMN, _BINS_IN_ALL // columns))
         histograms = TableSpec((columns, 2**64, 2, 64), max_bins=settings["max_bins"])
         super().__init__("Curves", labels, settings, (TableSpec((len(FLOAT_TYPES),)), histograms))
@@ -150,14 +151,9 @@ class _CurvesLeaf(Leaf):
         )
 
         def shortcut(truth: Any, scores: Any, weights: Any, mask: Any) -> bool:
-            if type(truth) is not np.ndarray and (truth := view(truth)) is None:
+            if (plain := as_plain(truth, scores, weights, mask, weighted)) is None:
                 return False
-            if type(scores) is not np.ndarray and (scores := view(scores)) is None:
-                return False
-            if weights is not None or mask is not None:
-                if (extras := plain_extras(weights, mask, truth.shape, weighted)) is None:
-                    return False
-                weights, mask = extras
+            truth, scores, weights, mask = plain
             cell = cells.get(scores.dtype)
             if (
                 cell is None

@@ -69,7 +69,7 @@ class _MultilabelLeaf(Leaf):
 
     def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
         self.width = labels.at_least(1, "MultilabelConfusionMatrix")
-        self._cuts = functools.cache(self._round_thresholds)
+        self.cuts = functools.cache(self._round_thresholds)
         tables = TableSpec((self.width + 1,) * 3), TableSpec((self.width, 4))
         super().__init__("MultilabelConfusionMatrix", labels, settings, tables)
 
@@ -90,7 +90,7 @@ class _MultilabelLeaf(Leaf):
             fp, fn, tp = np.bincount((kinds - 1) * size + rows, minlength=3 * size).reshape(3, size)
             return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
         if scored:
-            outcomes = aligned.with_scores(self._cuts(batch.float_type()), self.settings["scores"])
+            outcomes = aligned.with_scores(self.cuts(batch.float_type()), self.settings["scores"])
         else:
             outcomes = aligned.with_indicators()
         by_row, by_label = np.empty((4, size), np.int32), np.zeros((4, self.width), np.int32)

@@ -56,6 +56,7 @@ class Plan:
         self.has_shortcut = (
             len(parts) == 1 and parts[0][0].has_own_shortcut and not (self.grouped or self.in_order)
         )
+        self.takes_one_score = all(leaf.one_score for leaf, _ in parts)
         self.most_scores = min(leaf.most_scores for leaf, _ in parts)
         self.class_axes = {leaf.class_axis for leaf, _ in parts}
         self.depth: int = (kind == "Collection") + max(
@@ -90,6 +91,7 @@ class Leaf(Plan, ABC):
 
     most_scores = 2**18  # A batch with more is taken in chunks, which bounds the scratch space.
     has_own_shortcut = False
+    one_score = False  # Whether a prediction is the positive class's score.
     has_positive = True
 
     def __init__(

@@ -2,14 +2,14 @@
 
 import operator
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import starmap
 from typing import Any
 
 from streameval import kernels
 from streameval.accumulators.plan import Plan
 from streameval.errors import InputError, MergeError
-from streameval.inputs.batch import Batch, show
+from streameval.inputs.batch import ABSENT, Batch, show
 from streameval.inputs.groups import read_groups
 from streameval.inputs.times import from_seconds, read_times
 from streameval.state.keys import kinds_of
@@ -23,9 +23,23 @@ Stage = Callable[[int, Part], list[Operation]]
 _NO_ROWS = Reading(0, (), None)
 
 
-def read(plan: Plan, batch: Batch, now: float) -> list[Reading]:
+def read(plan: Plan, batch: Batch, now: float, parts: Sequence[Any] = ()) -> list[Reading]:
+    """A reading for each of the plan's parts, or for `parts` in their place."""
+    if batch.time is not None and not plan.timed:
+        raise InputError("nothing here uses it: wrap the accumulator in a Window of time", "time")
+    if batch.group is ABSENT and plan.grouped:
+        raise InputError("Grouped needs group=: one key for the batch, or one a row")
+    if batch.group is not ABSENT and batch.group is not None and not plan.grouped:
+        raise InputError("nothing here uses it: wrap the accumulator in Grouped", "group")
+    try:
+        return _read(parts or plan.parts, batch, now)
+    finally:
+        batch.forget()
+
+
+def _read(parts: Sequence[Any], batch: Batch, now: float) -> list[Reading]:
     readings = []
-    for leaf, layout in plan.parts:
+    for leaf, layout in parts:
         aligned = leaf.align(batch)
         rows, window = aligned.rows, layout.steps
         if not rows.size:
@@ -47,13 +61,15 @@ def read(plan: Plan, batch: Batch, now: float) -> list[Reading]:
     return readings
 
 
-def apply(parts: list[Part], stage: Stage, merging: bool) -> None:
-    operations: list[Operation] = []
+def apply(parts: list[Part], stage: Stage, merging: bool, on_doubt: Callable[[], None], also: Sequence[Operation]) -> None:
+    """Change all parts or none. When `merging`, the limits on labels and groups do not apply."""
+    operations = list(also)
     try:
         for index in range(len(parts)):
             part = tidy(parts, index)
             staged = stage(index, part)
             if part.is_doubtful(merging):
+                on_doubt()
                 staged = [(parts.__setitem__, index, _try_on_copy(part, index, stage, merging))]
             operations += staged
     except BaseException:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from streameval.inputs import strings
 from streameval.state.entries import Array
@@ -31,27 +32,33 @@ def convert(value: Any) -> Values:
     return converter(value)
 
 
-def view(value: Any) -> Array | None:
-    """Plain numbers, cheaply and in their own float type, or else None. Shortcuts use this."""
+def _view(value: Any) -> Array | None:
+    """Plain numbers, cheaply and in their own float type, or else None."""
     try:
         return _views[type(value)](value)
     except KeyError:
         return _views.setdefault(type(value), _VIEWS.get(library_of(value), lambda _: None))(value)
 
 
-def plain_extras(weights: Any, mask: Any, shape: tuple[int, ...], weighted: bool) -> tuple[Any, Any] | None:
-    """Weights and a mask with one plain value a row, flat, or else None. Weights need a `weighted` table."""
+def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> tuple[Any, ...] | None:
+    """The four as arrays, the last two flat with one value a row; or None. Weights need a `weighted` table."""
+    if type(truth) is not ndarray and (truth := _view(truth)) is None:
+        return None
+    if type(pred) is not ndarray and (pred := _view(pred)) is None:
+        return None
     if weights is not None:
-        weights = weights if type(weights) is np.ndarray else view(weights)
-        if not weighted or weights is None or weights.shape != shape or weights.dtype not in FLOATS:
+        weights = weights if type(weights) is ndarray else _view(weights)
+        if not weighted or weights is None or weights.shape != truth.shape or weights.dtype not in FLOATS:
             return None
         weights = weights.ravel()
     if mask is not None:
-        mask = mask if type(mask) is np.ndarray else view(mask)
-        if mask is None or mask.shape != shape or mask.dtype.kind != "b":
+        mask = mask if type(mask) is ndarray else _view(mask)
+        if mask is None or mask.shape != truth.shape or mask.dtype not in INTEGERS:
+            return None
+        if mask.dtype.kind != "b" and np.bitwise_or.reduce(mask, axis=None) >> 1:
             return None
         mask = mask.ravel()
-    return weights, mask
+    return truth, pred, weights, mask
 
 
 def library_of(value: Any) -> str:
@@ -115,9 +122,11 @@ def _from_torch(tensor: Any) -> Values:
 
 
 def _view_torch(tensor: Any) -> Array | None:
+    if not tensor.is_cpu:
+        return None
     try:
         return (tensor.detach() if tensor.requires_grad else tensor).numpy()
-    except (TypeError, RuntimeError):  # On a GPU, or of a type that NumPy lacks.
+    except (TypeError, RuntimeError):  # Of a type that NumPy lacks.
         return None
 
 
@@ -228,7 +237,10 @@ def _from_other(values: Any) -> Values:
         values = values.get()
     elif hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
         on_host = values.__dlpack_device__()[0] == 1
-        values = np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
+        try:
+            values = np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
+        except RuntimeError as error:  # For a type that NumPy lacks; newer releases raise BufferError.
+            raise BufferError(error) from error
     elif isinstance(values, str):
         return Column(np.zeros((), np.int64), [values])
     return _from_numpy(np.asarray(values))

@@ -44,9 +44,13 @@ class Backend:
     def cast(self, array: Remote, dtype: Any) -> Remote:
         return self.xp.astype(array, dtype, copy=False)
 
-    def best(self, scores: Remote) -> tuple[Remote, Remote]:
-        """The last axis's largest score, NaN if it has one, and where that first stands."""
-        return self.xp.max(scores, axis=-1), self.xp.argmax(scores, axis=-1)
+    def argmax(self, scores: Remote) -> Remote:
+        """Along the last axis: the first of the largest, or -1 where there is a NaN."""
+        has_nan = self.xp.any(self.xp.isnan(scores), axis=-1)  # JAX's `max` can lose one.
+        return self.xp.where(has_nan, -1, self.xp.argmax(scores, axis=-1))
+
+    def largest(self, scores: Remote) -> Remote:
+        return self.xp.max(scores, axis=-1)
 
     def gather(self, scores: Remote, columns: Remote) -> Remote:
         return self.xp.take_along_axis(scores, columns, axis=-1)
@@ -78,8 +82,12 @@ class Torch(Backend):
     def cast(self, array: Remote, dtype: Any) -> Remote:
         return array if array.dtype is dtype else array.to(dtype)
 
-    def best(self, scores: Remote) -> tuple[Remote, Remote]:
-        return scores.max(-1)
+    def argmax(self, scores: Remote) -> Remote:
+        largest, column = scores.max(-1)
+        return column.masked_fill_(largest.isnan(), -1)
+
+    def largest(self, scores: Remote) -> Remote:
+        return scores.amax(-1)
 
     def gather(self, scores: Remote, columns: Remote) -> Remote:
         return scores.gather(-1, columns)
@@ -106,7 +114,7 @@ class Jax(Backend):
         return any(device.platform != "cpu" for device in array.devices())
 
     def scope(self) -> AbstractContextManager[Any]:
-        return (getattr(self._jax, "enable_x64", None) or self._jax.experimental.enable_x64)(True)
+        return (self._jax if hasattr(self._jax, "enable_x64") else self._jax.experimental).enable_x64(True)
 
     def holds(self, array: Remote) -> bool:
         return array.devices() == self._devices

@@ -46,6 +46,10 @@ class Batch:
             found = self._shared[key] = make(self, *arguments)
         return found
 
+    def forget(self) -> None:
+        """What is shared refers back to the batch, which would keep the user's arrays until a collection."""
+        self._shared.clear()
+
     def values(self, argument: str) -> Values:
         found = self._shared.get(argument)
         if found is None:
@@ -68,7 +72,7 @@ class Batch:
 def to_values(value: Any, argument: str) -> Values:
     try:
         return convert(value)
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, BufferError) as error:
         raise InputError(
             f"this {type(value).__name__} cannot be read as an array: {error}", argument
         ) from error

@@ -77,7 +77,7 @@ class DeviceBatch(Batch):
         return Batch(**given), [copies[id(array)] for array in reduced]
 
 
-@functools.cache
+@functools.lru_cache(typed=True)
 def _type_name(dtype: Any) -> str:
     return str(dtype).rpartition(".")[2]
 
@@ -91,8 +91,7 @@ def class_scores(batch: DeviceBatch, axis: int) -> Remote:
 
 def top(batch: DeviceBatch, axis: int) -> Remote:
     """Each row's best class; -1 if it has NaN."""
-    largest, column = batch.backend.best(batch.shared(class_scores, axis))
-    return batch.xp.where(batch.xp.isnan(largest), -1, column)
+    return batch.backend.argmax(batch.shared(class_scores, axis))
 
 
 def rank(batch: DeviceBatch, shapes: Shapes, labels: Labels) -> Remote:
@@ -116,13 +115,13 @@ def measures(batch: DeviceBatch, shapes: Shapes, labels: Labels, scale: Scale) -
     def reduce(scores: Remote, truth: Remote) -> Remote:
         shares, (low, high) = backend.cast(scores, xp.float64), SCORE_RANGE[scale]
         if scale == "logit":
-            largest = backend.best(shares)[0][..., None]
+            largest = backend.largest(shares)[..., None]
             shares = xp.exp(xp.where(shares == largest, 0.0, shares - largest))  # Equal infinities tie.
             shares = shares / xp.sum(shares, axis=-1, keepdims=True)
         else:
             shares = xp.where((shares >= low) & (shares <= high), xp.clip(shares, 0.0, 1.0), math.nan)
         errors = xp.where(backend.arange(scores.shape[-1]) == truth, 1.0 - shares, shares)
-        found = backend.best(shares)[0], backend.gather(shares, truth)[..., 0], xp.sum(errors**2, axis=-1)
+        found = backend.largest(shares), backend.gather(shares, truth)[..., 0], xp.sum(errors**2, axis=-1)
         return xp.reshape(xp.stack(found, axis=-1), (-1, 3))
 
     return _in_pieces(xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels))
@@ -206,7 +205,7 @@ def count_pairs(batch: DeviceBatch, rows: tuple[int, ...], labels: Labels, class
             raise NotReducible
         lined_up = rows if shape == batch.shape("y_true") else shape + (1,) * (len(rows) - len(shape))
         mask = xp.reshape(batch.shared(_integers, "mask"), lined_up)
-        truth = xp.where(mask == 1, truth, xp.where(mask == 0, dropped, -1))
+        truth = xp.where(mask == 0, dropped, xp.where(mask == 1, truth, -1))
     cells = truth * (classes + 2) + xp.reshape(pred, rows) + (classes + 3)
     return batch.backend.count(xp.reshape(cells, (-1,)), (classes + 3) * (classes + 2))
 

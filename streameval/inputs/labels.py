@@ -16,6 +16,7 @@ from streameval.state.entries import Array
 from streameval.state.keys import Column, kinds_of
 
 MAX_DECLARED = 10_000_000
+_EXACT_FLOATS = 2**53 - 1
 
 
 class NotALabel(NamedTuple):
@@ -40,6 +41,8 @@ def to_key(value: Any) -> Label | NotALabel | None:
         return None
     if not (isinstance(value, Integral) or float(value).is_integer()):
         return NotALabel(f"{show(value)} is not a whole number")
+    if not isinstance(value, Integral) and abs(float(value)) > _EXACT_FLOATS:
+        return NotALabel(f"{show(value)} is too large for a float to name one integer")
     whole = int(value)  # type: ignore[call-overload]
     return whole if -(2**63) <= whole < 2**64 else NotALabel(f"{show(value)} does not fit 64 bits")
 
@@ -73,7 +76,8 @@ def to_column(values: Values) -> Column:
     if kind in "uf":
         with np.errstate(invalid="ignore"):
             whole = values.astype(np.int64)
-        if (whole == values).all() and (not whole.size or whole.max() < 2**63 - 1):
+        most = _EXACT_FLOATS if kind == "f" else 2**63 - 1
+        if (whole == values).all() and -most <= whole.min(initial=0) and whole.max(initial=0) <= most:
             return Column(whole)
     keys, codes = np.unique(values, return_inverse=True)
     return Column(codes.reshape(values.shape), keys)  # type: ignore[arg-type]
@@ -101,6 +105,8 @@ class Labels:
                 self._positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
         self.ignore_index = None if ignore_index is None else _setting(ignore_index, "ignore_index")
         self.pos_label = None if pos_label is None else _setting(pos_label, "pos_label")
+        ignored = self.ignore_index
+        self.integer_ignored = ignored if isinstance(ignored, int) and ignored < 2**63 else None
         if self.ids is not None:
             self.pos_label = self._declared_positive(self.ids)
 

@@ -5,8 +5,7 @@ from numba import float64, int64, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import bits_of
-from streameval.kernels.pairs import is_kept
-from streameval.kernels.tables import bump, is_weight, place, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, place, weight_of
 
 _HALF_BITS = 0x3FE0000000000000
 
@@ -66,13 +65,13 @@ def count(
     for row in range(len(truth)):
         label = int64(truth[row])
         fine = ((label == negative) | (label == positive)) & (scores[row] >= low) & (scores[row] <= high)
-        kept = is_kept(mask, row) & ~(ignores & (label == ignored))
+        kept = is_kept(truth, mask, None, row) & ~(ignores & (label == ignored))
         good &= ~kept | (fine & is_weight(weight_of(weights, row)))
     if not good:
         return False
     for row in range(len(truth)):
         label = int64(truth[row])
-        if is_kept(mask, row) & ~(ignores & (label == ignored)):
+        if is_kept(truth, mask, None, row) & ~(ignores & (label == ignored)):
             found = place(series + (label == positive), _key(scores[row], folded) >> shift, buckets, keys)
             bump(values, found - 1, weight_of(weights, row))
             bump(totals, total_cell, weight_of(weights, row))

@@ -86,6 +86,9 @@ def row_argmax(_: Any, row: Any) -> Any:
             builder.store(builder.select(better, at, builder.load(best_at)), best_at)
             builder.store(builder.or_(builder.load(nan), builder.fcmp_unordered("uno", values, values)), nan)
 
+        # The processor does not fetch ahead of masked loads by itself.
+        ahead = builder.bitcast(builder.gep(array.data, [length.type(1024)]), ir.IntType(8).as_pointer())
+        call("prefetch.p0", ir.VoidType(), ahead, int32(0), int32(3), int32(1))
         whole = builder.and_(length, length.type(-width))
         with cgutils.for_range_slice(builder, length.type(0), whole, length.type(width)) as (start, _):
             visit(start, last=False)

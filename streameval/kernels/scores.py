@@ -53,13 +53,6 @@ def rank_rows(scores: Array, truth: Array, out: Array) -> None:
         out[row] = -1 if nan else ahead
 
 
-@kernel("out")
-def at_threshold(scores: Array, cut: float, low: float, high: float, positive: int, out: Array) -> None:
-    for row in range(len(out)):
-        score = scores[row]
-        out[row] = (positive if score >= cut else 1 - positive) if (score >= low) & (score <= high) else -1
-
-
 @kernel()
 def all_within(scores: Array, low: float, high: float) -> bool:
     inside = True

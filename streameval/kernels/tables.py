@@ -26,6 +26,20 @@ def weight_of(weights: Array | None, row: int) -> float:
 
 
 @helper
+def _is_masked(mask: Array | None, row: int) -> bool:
+    if mask is None:
+        return False
+    return mask[uint64(row)] == 0
+
+
+@helper
+def is_kept(truth: Array, mask: Array | None, ignored: int | None, row: int) -> bool:
+    if ignored is None:
+        return not _is_masked(mask, row)
+    return ~_is_masked(mask, row) & (int64(truth[uint64(row)]) != ignored)
+
+
+@helper
 def is_weight(weight: float) -> bool:
     return (weight >= 0) & (weight <= MAX_WEIGHT)
 

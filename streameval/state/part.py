@@ -32,10 +32,10 @@ class Reading(NamedTuple):
 class Part:
     """Not thread-safe. `scratch` parts live for one large batch, and get no dense block for free."""
 
-    def __init__(self, layout: Layout, base: Tally | None = None, scratch: bool = False) -> None:
+    def __init__(self, layout: Layout, base: Tally, scratch: bool = False) -> None:
         self.layout, self._scratch = layout, scratch
-        self._merged = [] if base is None or not base.tables[0].size else [base]
-        self._merged_size = self._base_size = base.size if base else 0
+        self._merged = [base] if base.tables[0].size else []
+        self._merged_size = self._base_size = base.size
         self._merged_rows: float | None = None
         self._indexes: tuple[KeyIndex, KeyIndex] | None = None
         self._tables: list[Table] = []
@@ -86,11 +86,14 @@ class Part:
             occupied = np.count_nonzero(starts_of_runs(*rows.coords[: layout.leading_axes]))
             self._most_slots = len(self._slots) + int(occupied) + _SPARE_SLOTS
 
+    def slot(self, step: int, group: int) -> int:
+        return group if self._slots is None else int(self._slots.number(np.array([step]), np.array([group]))[0])
+
     def slots(self, steps: int | Array, groups: int | Array) -> int | Array:
         if self._slots is None:
             return groups
         if isinstance(steps, int) and isinstance(groups, int):
-            return int(self._slots.number(np.array([steps]), np.array([groups]))[0])
+            return self.slot(steps, groups)
         size = len(groups if isinstance(steps, int) else steps)  # type: ignore[arg-type]
         return self._slots.number(*(np.full(size, v) if isinstance(v, int) else v for v in (steps, groups)))
 
@@ -119,7 +122,7 @@ class Part:
         slots = self.slots(steps, groups)
         for index, cells in enumerate(reading.tables):
             if self.layout.max_labels:
-                cells = Cells(tuple(map(self.indexes[0].codes, cells.coords)))
+                cells = Cells(tuple(map(self.indexes[0].codes, cells.coords)), amounts=cells.amounts)
             operations += tables[index].stage(slots, self.shape(index), cells, reading.weights)
         return operations
 

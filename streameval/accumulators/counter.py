@@ -1,0 +1,189 @@
+"""`update`, written once: the lock, and the routes that a batch can take."""
+
+import threading
+import time as clock
+from collections.abc import Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from streameval.accumulators import on_device, staging
+from streameval.accumulators.backlog import SCALARS, Backlog
+from streameval.accumulators.plan import Plan, Shortcut
+from streameval.durations import SECOND
+from streameval.errors import InputError
+from streameval.inputs.backends import backend_of
+from streameval.inputs.batch import ABSENT, Batch
+from streameval.inputs.chunks import chunk, length_of, rows_a_chunk
+from streameval.inputs.device import ARGUMENTS, DeviceBatch, NotReducible
+from streameval.inputs.times import from_seconds
+from streameval.kernels.threads import spread
+from streameval.state.part import Part
+from streameval.state.table import Operation
+from streameval.state.tally import Tally
+
+_CLOSED = Shortcut(lambda *_: False, lambda: False)
+
+
+class Counter:
+    """The changing state of an accumulator. A `scratch` one counts one thread's share of a large batch.
+
+    A scalar row joins the backlog; a plain batch takes the leaf's shortcut; a large one is cut into
+    chunks for scratch counters; and all else, with all refusals, takes the general route of `staging`.
+    """
+
+    def __init__(self, plan: Plan, tallies: Sequence[Tally] = (), scratch: bool = False) -> None:
+        self._plan, self._scratch = plan, scratch
+        self._lock = threading.RLock()
+        self._start(tallies)
+
+    def _start(self, tallies: Sequence[Tally] = ()) -> None:
+        bases = tallies or [Tally.empty(layout) for _, layout in self._plan.parts]
+        parts = [Part(layout, base, self._scratch) for (_, layout), base in zip(self._plan.parts, bases, strict=True)]
+        self._shortcut, self._parts, self._backlog = _CLOSED, parts, Backlog(self._plan)
+        self._step: tuple[float, float] | None = None  # In a window: when the shortcut's step starts and ends.
+
+    def update(
+        self,
+        y_true: Any,
+        y_pred: Any,
+        *,
+        sample_weight: Any = None,
+        mask: Any = None,
+        time: Any = None,
+        group: Any = ABSENT,
+    ) -> None:
+        """Count a batch, or one scalar pair, whole or not at all.
+
+        Rows where `mask` is false are not looked at. `time` is for a `Window` and defaults to now;
+        `group` is for `Grouped`. Each of the four holds one value a row, or one for all.
+        """
+        if type(y_true) in SCALARS and type(y_pred) in SCALARS and mask is None:
+            if sample_weight is time is None and group is ABSENT:
+                try:
+                    self._backlog.repeats[y_true][y_pred] += 1
+                    return
+                except KeyError:
+                    pass
+            self._count_row(y_true, y_pred, sample_weight, time, group)
+            return
+        if time is None and (group is ABSENT or group is None):
+            with self._lock:
+                step = self._step
+                in_step = step is None or step[0] <= clock.time() < step[1]
+                if in_step and self._shortcut.add(y_true, y_pred, sample_weight, mask):
+                    return
+        if (type(y_pred) is not ndarray or type(y_true) is not ndarray) and (
+            backend_of(y_pred) or backend_of(y_true)
+        ):
+            self._count_from_device(DeviceBatch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
+            return
+        self._count(Batch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
+
+    def _count_from_device(self, batch: DeviceBatch, now: float) -> None:
+        with batch.backend.scope():
+            try:
+                reduced = on_device.read(self._plan, batch, now)
+                if isinstance(reduced, Batch):
+                    return self._count_fetched(reduced)
+                return self._change(lambda index, part: part.stage(reduced[index]), merging=False)
+            except (NotReducible, InputError):
+                batch.forget()  # Only the batch as it came can word a refusal.
+            self._count_fetched(batch.fetch((), ARGUMENTS)[0])
+
+    def _count_fetched(self, batch: Batch) -> None:
+        options = {name: getattr(batch, name) for name in ARGUMENTS[2:]}
+        Counter.update(self, batch.y_true, batch.y_pred, **options)
+
+    def _count_row(self, y_true: Any, y_pred: Any, weight: Any, time: Any, group: Any) -> None:
+        now = clock.time()
+        with self._lock:
+            if not self._backlog.hold(y_true, y_pred, weight, time, group, now):
+                batch = Batch(y_true, y_pred, weight, None, time, group)
+                if self._count_whole(batch, now):
+                    self._backlog.remember(batch)
+
+    def _count(self, batch: Batch, now: float) -> None:
+        plan = self._plan
+        if plan.has_shortcut and self._try_new_shortcut(batch, now):
+            return
+        size = 0 if self._scratch else rows_a_chunk(batch, plan.most_scores, plan.class_axes)
+        if not size:
+            self._count_whole(batch, now)
+        elif plan.in_order:
+            with self._lock:
+                scratch = Counter(plan, self._tallies(), scratch=True)
+                scratch._count_chunks(batch, now, range(0, length_of(batch), size))
+                self._start(scratch._tallies())
+        else:
+
+            def count_share(start: int, stop: int) -> list[Tally]:
+                scratch = Counter(plan, scratch=True)
+                for part, own in zip(scratch._parts, self._parts, strict=True):
+                    part.spare_keys = own.key_counts
+                scratch._count_chunks(batch, now, range(start, stop, size))
+                return scratch._tallies()
+
+            self._absorb(spread(count_share, length_of(batch), size // 2 or 1), merging=False)
+
+    def _count_whole(self, batch: Batch, now: float) -> bool:
+        """The general route. Says whether every member had rows to count."""
+        readings = staging.read(self._plan, batch, now)
+        self._change(lambda index, part: part.stage(readings[index]), merging=False)
+        return all(reading.size for reading in readings)
+
+    def _count_chunks(self, batch: Batch, now: float, starts: range) -> None:
+        for start in starts:
+            try:
+                self._count(chunk(batch, start, min(start + starts.step, starts.stop)), now)
+            except InputError as error:
+                position = (error.position[0] + start, *error.position[1:]) if error.position else ()
+                raise InputError(error.reason, error.argument, position) from None
+
+    def _try_new_shortcut(self, batch: Batch, now: float) -> bool:
+        """Open the shortcut for the present step if it is not open, and try it if `update` has not."""
+        leaf, layout = self._plan.parts[0]
+        if batch.time is not None or not (batch.group is ABSENT or batch.group is None):
+            return False
+        with self._lock:
+            if self._shortcut is _CLOSED or (self._step and not self._step[0] <= now < self._step[1]):
+                self._shortcut, step = _CLOSED, 0
+                if layout.steps:
+                    step, length = from_seconds(now) // layout.steps.length, layout.steps.length
+                    self._step = step * length / SECOND, (step + 1) * length / SECOND
+                part = staging.tidy(self._parts, 0)
+                self._shortcut = leaf.shortcut(part, part.slot(step, 0), length_of(batch)) or _CLOSED
+            elif not self._scratch:
+                return False
+            return self._shortcut.add(batch.y_true, batch.y_pred, batch.sample_weight, batch.mask)
+
+    def _absorb(self, states: Sequence[Sequence[Tally]], merging: bool) -> None:
+        self._change(lambda index, part: part.stage_merge([tallies[index] for tallies in states]), merging)
+
+    def _change(self, stage: staging.Stage, merging: bool) -> None:
+        with self._lock:
+            if self._backlog:
+                self._clear_backlog()
+            self._apply(stage, merging)
+
+    def _apply(self, stage: staging.Stage, merging: bool, *also: Operation) -> None:
+        shortcut, part, self._shortcut = self._shortcut, self._parts[0], _CLOSED
+        staging.apply(self._parts, stage, merging, self._backlog.forget, also)
+        if self._parts[0] is part and shortcut.is_current():
+            self._shortcut = shortcut
+
+    def _clear_backlog(self) -> None:
+        for readings, remove in self._backlog.readings():
+            self._apply(lambda index, part: part.stage(readings[index]), True, remove)  # noqa: B023
+
+    def _tallies(self) -> list[Tally]:
+        with self._lock:
+            if self._backlog:
+                self._clear_backlog()
+            frozen = [part.freeze() for part in self._parts]
+        return [part.total() for part in frozen]
+
+    def _hand_over(self, other: "Counter") -> None:
+        """Swap counts with a counter that no other thread has. The lock must be held."""
+        self._shortcut = _CLOSED
+        self._parts, self._backlog, other._parts, other._backlog = other._parts, other._backlog, self._parts, self._backlog
