@@ -32,6 +32,14 @@ def test_nothing_escapes_the_folder_and_strangers_are_left_alone(store, tmp_path
     assert tally(store, "a") == {"x": 1}
 
 
+def test_one_broken_name_leaves_the_others_readable(store, tmp_path):
+    store.write("m", rows_of("x"), writer="w")
+    (tmp_path / "store" / "broken.writers").touch()
+    assert (store.names(), tally(store)) == (["broken", "m"], {"x": 1})
+    with pytest.raises(OSError, match=r"broken\.writers"):
+        store.read("broken")
+
+
 def test_a_store_stays_where_it_was_opened(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store = se.Store("metrics/")
@@ -47,8 +55,8 @@ def test_ages(store, clock):
         publisher.flush()
         clock.now += 5
         assert sorted(store.writers("m"), key=lambda writer: writer.age) == [
-            (publisher.id, 5, False, 0),
-            ("old", 65, True, 0),
+            (publisher.id, 5, False, 0, False),
+            ("old", 65, True, 0, True),
         ]
 
 

@@ -14,10 +14,10 @@ Every step leaves the store readable, so a process may die between any two.
 """
 
 import random
-import re
 import secrets
 import time
 from collections.abc import Iterator
+from os.path import splitext
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -57,9 +57,15 @@ class Ledger:
 
     @classmethod
     def names(cls, backend: Backend) -> list[str]:
-        matches = (re.fullmatch(r"([\w%-]{1,240})\.(writers|folds)", folder) for folder in backend.folders())
-        ledgers = (cls(backend, name) for name in sorted({unquote(match[1]) for match in matches if match}))
-        return [each.name for each in ledgers if backend.keys(each._writers) or backend.keys(each._folds)]
+        stems = {stem for stem, kind in map(splitext, backend.folders()) if kind in (".writers", ".folds")}
+        ours = (unquote(stem) for stem in stems if escape(unquote(stem)) == stem and len(stem) <= LONGEST)
+        return sorted(name for name in ours if cls(backend, name)._has_keys())
+
+    def _has_keys(self) -> bool:
+        try:
+            return bool(self.backend.keys(self._writers) or self.backend.keys(self._folds))
+        except OSError:  # Reading it will say why; the other names still work.
+            return True
 
     def put(self, record: Record) -> None:
         self.backend.put(self._folds if record.folded else self._writers, record.key, record.to_bytes())

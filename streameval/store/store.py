@@ -22,6 +22,7 @@ class Writer(NamedTuple):
     age: float  # Seconds since it last wrote, by its clock and ours.
     closed: bool  # False for a publisher that is running, or was killed.
     folded: int = 0  # How many publishers the "compacted" entry stands for.
+    shard: bool = False  # Made by `write`, so its counts may be replaced by smaller ones.
 
 
 class Store:
@@ -81,6 +82,7 @@ class Store:
                 age=max(now - record.time, 0.0),
                 closed=record.role != "running",
                 folded=len(record.folded),
+                shard=record.role == "shard",
             )
             for record in records
         ]
