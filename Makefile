@@ -1,6 +1,6 @@
 # Every target makes the virtual environment that it needs. PYTHON chooses the interpreter.
 PYTHON ?= python3
-.PHONY: demo demo-monitor test lint test-integrations bench
+.PHONY: test-gpu bench-gpu demo demo-monitor test lint test-integrations bench
 
 # $(call environment,FOLDER,PIP ARGUMENTS)
 define environment
@@ -20,6 +20,8 @@ endef
 	$(call environment,.venv-full,--editable ".[cli,plot]" --group integrations)
 .venv-full/bench: .venv-full/integrations
 	$(call environment,.venv-full,--group bench)
+.venv-gpu/gpu: pyproject.toml
+	$(call environment,.venv-gpu,--editable . --group gpu)
 
 demo: .venv/demo
 	.venv/bin/python examples/quickstart.py
@@ -42,3 +44,10 @@ test-integrations: .venv-full/integrations
 bench: .venv-full/bench
 	.ci/system-packages
 	.venv-full/bin/python -m benchmarks $(SECTIONS)
+
+# These two need an NVIDIA GPU and a driver for CUDA 13, and fail without. CI does not run them.
+test-gpu: .venv-gpu/gpu
+	.venv-gpu/bin/python -m pytest -q tests/integrations/gpu.py
+
+bench-gpu: .venv-gpu/gpu
+	.venv-gpu/bin/python -m benchmarks.gpu
