@@ -177,6 +177,11 @@ def test_every_interval_holds_its_value_and_repeats_after_a_merge(seed):
             np.testing.assert_equal(merged.interval(name), (low, high))
 
 
+def test_a_label_whose_cells_are_all_ignored_changes_nothing():
+    m = counted(se.MultilabelConfusionMatrix(2, ignore_index=-1), [[-1, 1]] * 10, [[0, 1]] * 10)
+    assert m.interval("recall_macro") == pytest.approx(stats.binomtest(10, 10).proportion_ci(), abs=0.02)
+
+
 def test_metrics_with_arguments():
     m = se.ConfusionMatrix.from_counts([[80, 10], [5, 30]]).compute()
     assert m.interval("fbeta", beta=1) == pytest.approx(m.interval("f1"))

@@ -24,6 +24,7 @@ def test_every_plot_renders(kind, case):
     ax = subjects(case)[kind].plot()
     ax.figure.savefig(io.BytesIO(), format="png", dpi=30)  # Invalid maths in a label would raise here.
     assert ax.get_title() and ax.get_xlabel()
+    assert ("no data" in [text.get_text() for text in ax.texts]) == (case == "empty")
     assert case == "empty" or ax.images or np.isfinite(ax.lines[-1].get_xydata()).all(1).any()
 
 
@@ -74,3 +75,9 @@ def test_a_series_has_a_band_and_a_gap():
     ax = series.plot("recall")
     np.testing.assert_equal(ax.lines[0].get_ydata(), [step.total.recall() for step in series])
     assert len(ax.collections[0].get_paths()) == 2
+
+
+def test_the_time_axis_runs_on_through_an_outage():
+    window = se.Window(se.ConfusionMatrix(2), span="10d", step="1d")
+    window.update([1], [1], time=0)
+    assert window.series(end=10 * 86400).plot().get_xlim()[1] >= 9  # In days.

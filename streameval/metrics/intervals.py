@@ -33,7 +33,8 @@ def effective_rows(values: Array) -> Array:
         return values[..., 0].astype(np.float64)
     rows, weight, squares = np.moveaxis(values, -1, 0)
     known = (squares > 0) & (squares < math.inf)  # Else they overflowed, and the weights are taken as equal.
-    worth = np.where(known, weight * divide(weight, np.where(known, squares, 0)), rows)
+    with np.errstate(all="ignore"):
+        worth = np.where(known, weight * (weight / squares), rows)
     return np.where(weight > 0, np.clip(worth, 1, rows), 0)
 
 

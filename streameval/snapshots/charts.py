@@ -146,14 +146,13 @@ def over_time(series: Series, name: str | Iterable[str] | None = None, level: fl
     names = [name] if isinstance(name, str) else list(name)
     times = any(isinstance(step.start, datetime) for step in steps)
     x = np.array([step.start.timestamp() if times else step.start for step in steps], float)
-    gaps = [i for i in range(1, len(steps)) if steps[i].start != steps[i - 1].end]
     lines = []
     for one in names:
         rows = tabulate(steps, [one], level)
         table = np.array([[row.get(one + end, math.nan) for end in ("", "_low", "_high")] for row in rows])
-        table = np.insert(table.reshape(-1, 3).astype(float), gaps, math.nan, axis=0)
+        table = table.reshape(-1, 3).astype(float)
         legend = words(one) if len(names) > 1 else ""
-        lines.append(Line(legend, np.insert(x, gaps, x[gaps]), table[:, 0], table[:, 1:]))
+        lines.append(Line(legend, x, table[:, 0], table[:, 1:]))
     banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
     title = words(", ".join(names), 60) + (f", with {100 * level:g}% interval" if level and banded else "")
     return Lines(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)

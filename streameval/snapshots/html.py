@@ -106,8 +106,8 @@ def _tile(reading: Reading) -> str:
 def _table(table: Table) -> str:
     header = "".join(f"<th>{escape(name)}</th>" for name in table.header)
     rows = "".join(
-        f"<tr><th>{escape(cell(first))}</th>{''.join(f'<td>{escape(cell(value))}</td>' for value in rest)}</tr>"
-        for first, *rest in table.rows
+        f"<tr><th>{first}</th>{''.join(f'<td>{text}</td>' for text in rest)}</tr>"
+        for first, *rest in (map(escape, map(cell, row)) for row in table.rows)
     )
     return f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
 

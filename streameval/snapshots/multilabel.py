@@ -140,7 +140,8 @@ class MultilabelSnapshot(PerClass):
             return intervals.of_mean(scores[weight > 0], self._rows.values[weight > 0], (0, 1), level)
 
         table, c = self._table, self._outcomes
-        listed = self._averaged[:-1] & ((c.present > 0) | (self.count < ROWS_TO_SEE_EVERY_CLASS))
+        absent_too = name == "hamming_loss" or self.count < ROWS_TO_SEE_EVERY_CLASS
+        listed = self._averaged[:-1] & (c.present + c.tn * absent_too > 0)
         telling = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
         extra = np.zeros(table.shape[:2])
         extra[telling] = intervals.outcome_row_weights(table[telling])

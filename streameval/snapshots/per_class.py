@@ -150,8 +150,7 @@ class PerClass(Labelled):
             position = self._one_class(average, label)
             if position is None:
                 return math.nan if zero_division is None else zero_division
-            part, whole, chance = (side.T[position] for side in formula(self._outcomes))
-            return ratios.each((part, whole, chance), zero_division)
+            return ratios.each(formula(self._outcomes.map(lambda side: side.T[position])), zero_division)
         if average == "macro":
             return ratios.average(formula(self._outcomes), self._kept, zero_division)
         if average == "weighted":
@@ -163,15 +162,15 @@ class PerClass(Labelled):
         raise self._bad_average(average)
 
     def _tally(self, amounts: Array, average: str | None, label: Label | None) -> Any:
-        amounts = amounts if self._weighted else amounts.astype(np.int64)
+        number = float if self._weighted else int
         if label is not None or average == "binary":
             position = self._one_class(average, label)
-            return math.nan if position is None else amounts[position].item()
+            return math.nan if position is None else number(amounts[position])
         if average is None:
-            return frozen(amounts[self._listed])
+            return frozen(amounts[self._listed].astype(number))
         if average not in self._averages:
             raise self._bad_average(average)
-        return add_up(amounts[self._kept > 0]).item()
+        return number(add_up(amounts * self._kept))
 
     def _bad_average(self, average: object) -> ValueError:
         return ValueError(f"average must be {', '.join(map(repr, self._averages))} or None, not {average!r}")
@@ -182,7 +181,7 @@ class PerClass(Labelled):
         if average != "binary":
             raise ValueError("give average= or label=, not both")
         awaited = classes.pos_label is not None and label in (None, classes.pos_label)
-        if classes.learnt and classes.positive is None and (awaited or not classes.labels):
+        if classes.positive is None and (awaited or not classes.labels):
             return None
         if label is not None:
             return self._position(label)

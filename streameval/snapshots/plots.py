@@ -25,6 +25,10 @@ def draw(chart: Chart, ax: "Axes | None") -> "Axes":
             _lines(chart, ax)
         case Ranking():
             _ranking(chart, ax)
+    if not _has_data(chart):
+        ax.tick_params(bottom=False, left=False, labelbottom=False, labelleft=False)
+        ax.grid(False)
+        ax.text(0.5, 0.5, "no data", ha="center", va="center", color="grey", transform=ax.transAxes)
     ax.set_title(chart.title).set(**PLAIN)
     return ax
 
@@ -39,6 +43,14 @@ def grid(count: int) -> list["Axes"]:
 
 def name(ax: "Axes", member: str) -> None:
     ax.title.set_text(f"{words(member)}: {ax.get_title()}")
+
+
+def _has_data(chart: Chart) -> bool:
+    if isinstance(chart, Heat):
+        return bool(chart.amounts.any())
+    if isinstance(chart, Ranking):
+        return any(np.isfinite(reading.value) for reading in chart.readings)
+    return any(np.isfinite(line.x + line.y).any() for line in chart.lines)
 
 
 def _size(chart: Chart) -> tuple[float, float]:
@@ -80,6 +92,8 @@ def _lines(chart: Lines, ax: "Axes") -> None:
         (drawn,) = ax.plot(
             x, line.y, marker="." if chart.dots else "", label=f" {line.name}" * bool(line.name)
         )
+        if len(x):  # Steps with no value count too: an outage must show.
+            ax.update_datalim(drawn.get_xydata()[:, [0, 0]], updatey=False)
         if line.band is not None and np.isfinite(line.band).any():
             ax.fill_between(x, line.band[:, 0], line.band[:, 1], color=drawn.get_color(), alpha=0.2)
     if any(line.name for line in chart.lines):  # The space above keeps names that start with "_" in it.

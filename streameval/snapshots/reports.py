@@ -18,6 +18,7 @@ from streameval.snapshots.top_k import TopKSnapshot
 
 MAX_ROWS = 20
 MAX_COLUMNS = 6
+MAX_STEPS = 200
 RATIOS = ("precision", "recall", "f1")
 
 
@@ -119,12 +120,14 @@ def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[Block]:
 
 @report.register
 def _series(series: Series, rich: bool) -> Iterator[Block]:
-    yield Note(_many(len(series), "step", "steps"))
+    cropped = f"; the charts show the last {MAX_STEPS}" if rich and len(series) > MAX_STEPS else ""
+    yield Note(_many(len(series), "step", "steps") + cropped)
     if len(series):
         steps = list(series[-MAX_ROWS:])
         names = steps[-1].headlines()[:MAX_COLUMNS]
         if rich:
-            yield from (charts.over_time(series, name) for name in names)
+            recent = series[-MAX_STEPS:]
+            yield from (charts.over_time(recent, name) for name in names)
         title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
         yield _compared(title, "start", [cell(step.start) for step in steps], steps, names)
 
