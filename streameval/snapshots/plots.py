@@ -93,7 +93,7 @@ def _lines(chart: Lines, ax: "Axes") -> None:
             x, line.y, marker="." if chart.dots else "", label=f" {line.name}" * bool(line.name)
         )
         if len(x):  # Steps with no value count too: an outage must show.
-            ax.update_datalim(drawn.get_xydata()[:, [0, 0]], updatey=False)
+            ax.update_datalim(np.asarray(drawn.get_xydata())[:, [0, 0]], updatey=False)
         if line.band is not None and np.isfinite(line.band).any():
             ax.fill_between(x, line.band[:, 0], line.band[:, 1], color=drawn.get_color(), alpha=0.2)
     if any(line.name for line in chart.lines):  # The space above keeps names that start with "_" in it.
