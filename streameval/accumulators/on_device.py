@@ -85,7 +85,11 @@ def _by_class(leaf: Any, batch: DeviceBatch, needs: Needs, detail: Any = None, *
 
 def _multilabel(leaf: Any, batch: DeviceBatch) -> Wish:
     shape, axis = batch.y_pred.shape, -1 if leaf.class_axis is None else leaf.class_axis
-    if leaf.settings["threshold"] is None or not -len(shape) <= axis < len(shape) or shape[axis] != leaf.width:
+    if (
+        leaf.settings["threshold"] is None
+        or not -len(shape) <= axis < len(shape)
+        or shape[axis] != leaf.width
+    ):
         raise NotReducible
     cuts = leaf.cuts(batch.float_type()).reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
     indicators = device.compare(batch, batch.backend.upload(cuts), leaf.settings["scores"])

@@ -67,7 +67,10 @@ class DeviceBatch(Batch):
         """The batch with these arguments on the host, and `reduced` there too, after a single wait."""
         given = {name: getattr(self, name) for name in ARGUMENTS}
         columns = list(self.group) if isinstance(self.group, tuple) else []
-        wanted = [*reduced, *(value for value in [*map(given.get, arguments), *columns] if self.is_here(value))]
+        wanted = [
+            *reduced,
+            *(value for value in [*map(given.get, arguments), *columns] if self.is_here(value)),
+        ]
         distinct = {id(array): array for array in wanted}
         copies = dict(zip(distinct, self.backend.fetch(list(distinct.values())), strict=True))
         for name in arguments:
@@ -103,7 +106,9 @@ def rank(batch: DeviceBatch, shapes: Shapes, labels: Labels) -> Remote:
         ahead = xp.where(backend.arange(scores.shape[-1]) < truth, scores >= own, scores > own)
         return xp.reshape(xp.count_nonzero(ahead, axis=-1), (-1,))
 
-    return _in_pieces(xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels))
+    return _in_pieces(
+        xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels)
+    )
 
 
 def measures(batch: DeviceBatch, shapes: Shapes, labels: Labels, scale: Scale) -> Remote:
@@ -124,7 +129,9 @@ def measures(batch: DeviceBatch, shapes: Shapes, labels: Labels, scale: Scale) -
         found = backend.largest(shares), backend.gather(shares, truth)[..., 0], xp.sum(errors**2, axis=-1)
         return xp.reshape(xp.stack(found, axis=-1), (-1, 3))
 
-    return _in_pieces(xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels))
+    return _in_pieces(
+        xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels)
+    )
 
 
 def _in_pieces(xp: Any, reduce: Callable[[Remote, Remote], Remote], scores: Remote, truth: Remote) -> Remote:
@@ -191,7 +198,9 @@ def _score_range(scale: Scale, float_type: FloatType) -> list[float]:
     return (round_up(np.array(SCORE_RANGE[scale]) * (1, -1), float_type) * (1, -1)).tolist()
 
 
-def count_pairs(batch: DeviceBatch, rows: tuple[int, ...], labels: Labels, classes: int, pred: Remote) -> Remote:
+def count_pairs(
+    batch: DeviceBatch, rows: tuple[int, ...], labels: Labels, classes: int, pred: Remote
+) -> Remote:
     """A table for `read_counts`, of the truth against `pred`, which holds what `positions` would."""
     xp, dropped, ignored = batch.xp, classes + 1, labels.ignore_index
     truth = xp.reshape(batch.shared(positions, "y_true", labels, classes), rows)
