@@ -1,4 +1,5 @@
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -31,3 +32,12 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(time, "time", lambda: clock.now)
     return clock
+
+
+@pytest.fixture
+def hasty_threads():
+    """Switch threads as often as Python can."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)

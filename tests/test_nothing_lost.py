@@ -32,14 +32,6 @@ def over(cases):
     )
 
 
-@pytest.fixture
-def hasty_threads():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    yield
-    sys.setswitchinterval(interval)
-
-
 @over(SOME)
 def test_writers_pollers_and_drains_account_for_every_row(nesting, leaf, clock, hasty_threads):
     batches = [draw_rows(nesting, leaf, seed, 40_000 if seed % 100 == 0 else 10) for seed in range(400)]
@@ -169,6 +161,19 @@ def test_an_interrupt_anywhere_leaves_the_whole_batch_or_none(nesting, leaf, wei
         left = state(accumulator)
         assert left in outcomes[:2], f"at place {place}"
         assert state(fed(accumulator, second)) == outcomes[outcomes.index(left) + 1], f"at place {place}"
+    assert place > 0
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("weight", [None, 1.0])
+def test_an_interrupted_read_loses_no_scalar_row(weight):
+    for place in itertools.count():
+        accumulator = se.ConfusionMatrix(2)
+        for _ in range(5):
+            accumulator.update(0, 1, sample_weight=weight)
+        if not interrupted(accumulator.compute, place):
+            break
+        assert counted(accumulator, 0, 1).compute().matrix.tolist() == [[0, 6], [0, 0]], f"at place {place}"
     assert place > 0
 
 
