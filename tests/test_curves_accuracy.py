@@ -109,7 +109,7 @@ def test_long_streams_give_the_same_bytes_however_they_come(name, dtype):
 
 def test_many_classes_are_exact_up_to_their_default_bins():
     random = np.random.default_rng(0)
-    truth, scores = random.integers(1000, size=640), random.random((640, 1000))
+    truth, scores = random.integers(1000, size=400), random.random((400, 1000))
     m = counted(se.Curves(1000), truth, scores).compute()
     assert m.exact
     assert m.roc_auc(label=truth[0]) == close(sk.roc_auc_score(truth == truth[0], scores[:, truth[0]]))

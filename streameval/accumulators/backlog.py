@@ -55,7 +55,10 @@ class Backlog:
         if not self._scored:
             self._predictions.add(batch.y_pred)
         elif type(batch.y_pred) in _SCORES:
-            self._lowest, self._highest = min(self._lowest, float(batch.y_pred)), max(self._highest, float(batch.y_pred))
+            self._lowest, self._highest = (
+                min(self._lowest, float(batch.y_pred)),
+                max(self._highest, float(batch.y_pred)),
+            )
 
     def hold(self, truth: Any, pred: Any, weight: Any, time: Any, group: Any, now: float) -> bool:
         if self._scored:
@@ -66,14 +69,19 @@ class Backlog:
             not (known and truth in self._truths and len(self.rows) < _MOST_WAITING)
             or not ((type(group) in SCALARS or group is ABSENT or group is None) and group in self._groups)
             or not (weight is None or (type(weight) in _NUMBERS and 0 <= weight <= MAX_WEIGHT))
-            or not (time is None or (self._plan.timed and type(time) in _NUMBERS and 0 <= time <= now + MOST_SECONDS_AHEAD))
+            or not (
+                time is None
+                or (self._plan.timed and type(time) in _NUMBERS and 0 <= time <= now + MOST_SECONDS_AHEAD)
+            )
         ):
             return False
         if self._may_repeat and weight is None:
             self.repeats.setdefault(truth, {}).setdefault(pred, 0)
             self.repeats[truth][pred] += 1
         else:
-            self.rows.append((weight is None, type(pred), truth, pred, weight, now if time is None else time, group))
+            self.rows.append(
+                (weight is None, type(pred), truth, pred, weight, now if time is None else time, group)
+            )
         return True
 
     def __bool__(self) -> bool:

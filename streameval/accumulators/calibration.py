@@ -44,7 +44,10 @@ class Calibration(Accumulator[CalibrationSnapshot]):
 
 
 class _CalibrationLeaf(Leaf):
-    """The true classes; and by bin × 2 + outcome, the weighted confidence, Brier score and log loss."""
+    """The true classes; and by bin × 2 + outcome, the weighted confidence, Brier score and log loss.
+
+    Only the totals of the last two are read, so a batch may put its own in any cell that it occupies.
+    """
 
     most_scores = 2**16
 
@@ -71,15 +74,25 @@ class _CalibrationLeaf(Leaf):
         truth, measures = self.labels.positions(aligned.truth, rows, "y_true"), np.empty((3, rows.size))
         read = self._read_classes if self.positive is None else self._read_binary
         outcomes, (confidence, likelihood, brier) = read(batch, aligned, truth, measures), measures
-        np.log(likelihood, out=likelihood)
-        pooled = pooled and rows.size > 2 * self.bins
-        cells, amounts = np.empty(rows.size, np.int32), np.zeros((2 * self.bins if pooled else rows.size, 6))
+        weights, pooled = rows.weights, pooled and rows.size > 2 * self.bins
+        cells = np.arange(2 * self.bins) if pooled else np.empty(rows.size, np.int64)
+        amounts, truths = np.zeros((len(cells), 6)), Cells((truth,))
         kernels.calibration.sum_bins(
-            confidence, outcomes, likelihood, brier, rows.weights, self.bins, pooled, cells, amounts
+            confidence, outcomes, weights, self.bins, None if pooled else cells, amounts
         )
-        return Counted(
-            [Cells((truth,)), Cells((np.arange(len(amounts)) if pooled else cells,), amounts=amounts)]
-        )
+        if weights is None:
+            amounts[:, 1:3] = amounts[:, :1]
+        if pooled and weights is None:
+            amounts[amounts[:, 0].argmax(), 4:] = brier.sum(), -_sum_of_logs(likelihood)
+            if self.positive is not None:
+                counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
+                truths = Cells((np.array([1 - self.positive, self.positive]),), amounts=counts)
+        else:
+            losses = np.stack([brier, -np.log(likelihood)]) * (1.0 if weights is None else weights)
+            amounts[amounts[:, 0].argmax() if pooled else ..., 4:] = (
+                losses.sum(axis=1) if pooled else losses.T
+            )
+        return Counted([truths, Cells((cells,), amounts=amounts)])
 
     def _read_binary(self, batch: Batch, pairs: Pairs, truth: Array, measures: Array) -> Array:
         assert self.positive is not None
@@ -109,3 +122,10 @@ class _CalibrationLeaf(Leaf):
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         return have_same_rows(tally.tables[0], tally.tables[1], leading)
+
+
+def _sum_of_logs(values: Array) -> float:
+    """One logarithm for every 16 values: clipped at 2^-52, their product cannot underflow."""
+    whole = len(values) // 16 * 16 if len(values) > 1024 else 0
+    products = values[:whole].reshape(16, -1).prod(axis=0) if whole else 1.0
+    return np.log(products).sum() + np.log(values[whole:]).sum()

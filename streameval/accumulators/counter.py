@@ -39,9 +39,14 @@ class Counter:
 
     def _start(self, tallies: Sequence[Tally] = ()) -> None:
         bases = tallies or [Tally.empty(layout) for _, layout in self._plan.parts]
-        parts = [Part(layout, base, self._scratch) for (_, layout), base in zip(self._plan.parts, bases, strict=True)]
+        parts = [
+            Part(layout, base, self._scratch)
+            for (_, layout), base in zip(self._plan.parts, bases, strict=True)
+        ]
         self._shortcut, self._parts, self._backlog = _CLOSED, parts, Backlog(self._plan)
-        self._step: tuple[float, float] | None = None  # In a window: when the shortcut's step starts and ends.
+        self._step: tuple[float, float] | None = (
+            None  # In a window: when the shortcut's step starts and ends.
+        )
 
     def update(
         self,
@@ -76,7 +81,9 @@ class Counter:
         if (type(y_pred) is not ndarray or type(y_true) is not ndarray) and (
             backend_of(y_pred) or backend_of(y_true)
         ):
-            self._count_from_device(DeviceBatch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
+            self._count_from_device(
+                DeviceBatch(y_true, y_pred, sample_weight, mask, time, group), clock.time()
+            )
             return
         self._count(Batch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
 
@@ -107,7 +114,7 @@ class Counter:
         plan = self._plan
         if plan.has_shortcut and self._try_new_shortcut(batch, now):
             return
-        size = 0 if self._scratch else rows_a_chunk(batch, plan.most_scores, plan.class_axes)
+        size = 0 if self._scratch else rows_a_chunk(batch, plan.most_rows, plan.most_scores, plan.class_axes)
         if not size:
             self._count_whole(batch, now)
         elif plan.in_order:
@@ -186,4 +193,9 @@ class Counter:
     def _hand_over(self, other: "Counter") -> None:
         """Swap counts with a counter that no other thread has. The lock must be held."""
         self._shortcut = _CLOSED
-        self._parts, self._backlog, other._parts, other._backlog = other._parts, other._backlog, self._parts, self._backlog
+        self._parts, self._backlog, other._parts, other._backlog = (
+            other._parts,
+            other._backlog,
+            self._parts,
+            self._backlog,
+        )

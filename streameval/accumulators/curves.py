@@ -6,16 +6,17 @@ import numpy as np
 
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
+from streameval.accumulators.direct import direct_call
 from streameval.accumulators.plan import Counted, Leaf, Shortcut, axis_setting, one_of, whole_number
-from streameval.inputs.arrays import FLOATS, INTEGERS, as_plain
+from streameval.inputs.arrays import FLOATS
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
-from streameval.inputs.multilabel import IGNORED, Multilabel
+from streameval.inputs.multilabel import Multilabel
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE, check_scores, log_odds, positive_scores
 from streameval.snapshots import CurvesSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
-from streameval.state.histogram import SERIES_A_COLUMN, Histogram
+from streameval.state.histogram import Histogram
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
@@ -24,7 +25,7 @@ from streameval.state.tally import Tally, have_same_rows
 from streameval.state.view import View
 
 _BINS_A_COLUMN = 16_384
-_BINS_IN_ALL = 640_000
+_BINS_IN_ALL = 400_000
 
 
 class Curves(Accumulator[CurvesSnapshot]):
@@ -60,7 +61,9 @@ class _CurvesLeaf(Leaf):
         self.one_score = self.has_own_shortcut = self.positive is not None
         columns = 1 if self.one_score else classes
         settings["max_bins"] = settings["max_bins"] or max(16, min(_BINS_A_COLUMN, _BINS_IN_ALL // columns))
-        histograms = TableSpec((columns, 2**64, 2, 64), max_bins=settings["max_bins"])
+        self.most_scores = 2**21 if columns == 1 else 2**19
+        self.most_rows = self.most_scores
+        histograms = TableSpec((columns, 2, 2**64, 64), 0, settings["max_bins"], self.scale == "probability")
         super().__init__("Curves", labels, settings, (TableSpec((len(FLOAT_TYPES),)), histograms))
 
     def align(self, batch: Batch) -> Pairs | Multilabel:
@@ -71,24 +74,16 @@ class _CurvesLeaf(Leaf):
         )
 
     def count(self, batch: Batch, aligned: Pairs | Multilabel, pooled: bool) -> Counted:
-        kept, size = None, aligned.rows.size
         if isinstance(aligned, Multilabel):
-            truth = aligned.truth()
-            scores, float_type, outcomes = (
-                aligned.scores(self.scale, truth),
-                batch.float_type(),
-                truth >> 1 & 1,
-            )
-            kept = (truth.ravel() != IGNORED).nonzero()[0] if truth.max() == IGNORED else None
+            (scores, outcomes), float_type = aligned.scores(self.scale), batch.float_type()
         else:
             scores, float_type, outcomes = self._read_pairs(batch, aligned)
-        keys = np.empty(outcomes.shape, np.int64)
-        kernels.curves.to_keys(scores.ravel(), self.scale == "probability", keys.ravel())
+        size, cell = aligned.rows.size, FLOAT_TYPES.index(float_type)
         if pooled and aligned.rows.weights is None:
-            totals = Cells((np.array([FLOAT_TYPES.index(float_type)]),), amounts=np.array([[size]]))
+            totals = Cells((np.array([cell]),), amounts=np.array([[size]]))
         else:
-            totals = Cells((np.full(size, FLOAT_TYPES.index(float_type)),))
-        return Counted([totals, Cells((keys, outcomes), kept)])
+            totals = Cells((np.full(size, cell, np.uint8),))
+        return Counted([totals, Cells((scores, outcomes))])
 
     def _read_pairs(self, batch: Batch, pairs: Pairs) -> tuple[Array, FloatType, Array]:
         rows, truth = pairs.rows, self.labels.positions(pairs.truth, pairs.rows, "y_true")
@@ -106,14 +101,20 @@ class _CurvesLeaf(Leaf):
     def snapshot(self, view: View, period: Period | None) -> CurvesSnapshot:
         (totals, bins), classes = view.tables, self.labels.classes()
         return CurvesSnapshot(
-            classes, bins, totals, scale=self.scale, multilabel=self.multilabel, period=period
+            classes,
+            bins,
+            totals,
+            max_bins=self.settings["max_bins"],
+            scale=self.scale,
+            multilabel=self.multilabel,
+            period=period,
         )
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         totals, bins = tally.tables
         if not bins.size:
             return not totals.size
-        columns, keys, _, shifts = bins.coords[leading:]
+        columns, _, keys, shifts = bins.coords[leading:]
         low, high = to_keys(np.array(SCORE_RANGE[self.scale]), self.scale)
         if not (
             (keys >> shifts << shifts == keys) & (keys >> shifts >= low >> shifts) & (keys <= high)
@@ -128,44 +129,24 @@ class _CurvesLeaf(Leaf):
         )
 
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
-        ids, ignored = self.labels.ids, self.labels.ignore_index
-        totals, table = part.tables
+        ids, (totals, table) = self.labels.ids, part.tables
         assert ids and isinstance(table, Histogram) and self.positive is not None
-        if self.class_axis is not None or not all(
-            isinstance(k, int) and k < 2**63 for k in (*ids, ignored or 0)
-        ):
+        if self.class_axis is not None or not all(isinstance(label, int) and label < 2**63 for label in ids):
             return None
         dense, hashed = totals.dense_for(slot, slot, part.shape(0), rows), table.hashed_for(table.shape)
         if dense is None:
             return None
-        shift, arrays, weighted = int(table.shifts(slot)[slot, 0]), hashed.interner.arrays, table.width > 1
-        labels = ids[1 - self.positive], ids[self.positive], ignored is not None, ignored or 0
-        room = part.most_entries - table.clutter + len(hashed.interner)
-        layout = np.array(
-            [*labels, self.scale == "probability", shift, slot * SERIES_A_COLUMN + 2 * shift, room]
-        )
-        tables = layout, *arrays, as_counted(hashed.values), as_counted(dense.block(slot))
-        count, cells = (
-            kernels.curves.count,
-            {dtype: FLOAT_TYPES.index(name) for dtype, name in FLOATS.items()},
-        )
+        shifts, arrays = table.shifts(slot)[slot, 0].tolist(), hashed.interner.arrays
+        layout = np.array([ids[1 - self.positive], ids[self.positive], *shifts, table.folded, slot])
+        shared = self.labels.integer_ignored, layout, *arrays, as_counted(hashed.values)
 
-        def shortcut(truth: Any, scores: Any, weights: Any, mask: Any) -> bool:
-            if (plain := as_plain(truth, scores, weights, mask, weighted)) is None:
-                return False
-            truth, scores, weights, mask = plain
-            cell = cells.get(scores.dtype)
-            if (
-                cell is None
-                or truth.dtype not in INTEGERS
-                or truth.shape != scores.shape
-                or truth.size > self.most_scores
-            ):
-                return False
-            return count(truth.ravel(), scores.ravel(), weights, mask, *tables, cell)
+        def arguments(shape: tuple[int, ...], dtype: Any) -> tuple[Any, ...] | None:
+            if shape or dtype not in FLOATS:
+                return None
+            return *shared, as_counted(dense.block(slot))[FLOAT_TYPES.index(FLOATS[dtype]) :]
 
         def is_current() -> bool:
             same = totals.dense is dense and table.hashed is hashed and hashed.interner.arrays is arrays
-            return same and table.shifts(slot)[slot, 0] == shift
+            return same and table.shifts(slot)[slot, 0].tolist() == shifts
 
-        return Shortcut(shortcut, is_current)
+        return Shortcut(direct_call(kernels.curves.count, arguments, table.width > 1), is_current)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, threshold_setting
 from streameval.inputs.batch import Batch
@@ -89,16 +88,10 @@ class _MultilabelLeaf(Leaf):
             rows, labels, kinds = aligned.sparse_outcomes()
             fp, fn, tp = np.bincount((kinds - 1) * size + rows, minlength=3 * size).reshape(3, size)
             return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
-        if scored:
-            outcomes = aligned.with_scores(self.cuts(batch.float_type()), self.settings["scores"])
-        else:
-            outcomes = aligned.with_indicators()
-        by_row, by_label = np.empty((4, size), np.int32), np.zeros((4, self.width), np.int32)
-        kernels.multilabel.tally(outcomes, by_row, by_label)
-        fp, fn, tp, _ = by_row
+        cuts = self.cuts(batch.float_type()) if scored else None
+        outcomes, (fp, fn, tp), by_label = aligned.outcomes(cuts, self.settings["scores"])
         if pooled and aligned.rows.weights is None:
-            columns, labels = by_label.nonzero()
-            cells = Cells((labels, (columns + 1) & 3), amounts=by_label[columns, labels, None])
+            cells = Cells(by_label.nonzero(), amounts=by_label[by_label != 0][:, None])
         else:
             found = (outcomes.ravel() != 0).nonzero()[0]
             rows = found // self.width

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from streameval import kernels
+from streameval.accumulators.direct import direct_call
 from streameval.accumulators.plan import Shortcut
 from streameval.errors import InputError
-from streameval.inputs.arrays import FLOATS, INTEGERS, as_plain
+from streameval.inputs.arrays import FLOATS, INTEGERS
 from streameval.inputs.pairs import read_shapes
 from streameval.inputs.scores import SCORE_RANGE, argmax, to_cube
 from streameval.kernels.threads import spread
@@ -23,7 +23,6 @@ Predictions = Callable[[int, int], Array]  # Of a range of rows, as the kernels 
 Rules = tuple[Any, ...]  # The kernels' arguments from `ignored` to `layout`.
 
 _WIDEST_LOOKUP = 2**16
-_FEW_ROWS = 2**12
 _CHUNK = 2**17  # Rows, where they must be copied first.
 _BYTES_A_THREAD = 2**21  # Less does not pay for waking a thread.
 
@@ -42,7 +41,8 @@ def open_shortcut(leaf: Any, part: Part, slot: int, rows: int) -> Shortcut | Non
         return None
     width = len(ids) if leaf.labels.ids else columns if isinstance(ids, range) else 0
     counter = _PairCounter(leaf, ids, width, as_counted(dense.block(slot)), shape[1])
-    return Shortcut(counter.add, lambda: table.dense is dense and len(learnt) == known and part.columns == columns)
+    add = direct_call(counter.count, counter.arguments, counter.weighted, counter.add_many)
+    return Shortcut(add, lambda: table.dense is dense and len(learnt) == known and part.columns == columns)
 
 
 class _PairCounter:
@@ -62,37 +62,27 @@ class _PairCounter:
             self.by_type = dict.fromkeys(INTEGERS, (ignored, lookup, lookup, None, layout))
         elif leaf.class_axis is None:
             for dtype, name in FLOATS.items():
-                cuts = np.array([cut(leaf.threshold, leaf.scale, name), *SCORE_RANGE[leaf.scale], leaf.positive])
+                cuts = np.array(
+                    [cut(leaf.threshold, leaf.scale, name), *SCORE_RANGE[leaf.scale], leaf.positive]
+                )
                 self.by_type[dtype] = ignored, lookup, None, cuts, layout
         self.takes_rows = leaf.threshold is None and leaf.class_axis in (None, 1, -1) and width > 1
 
-    def add(self, truth: Any, pred: Any, weights: Any, mask: Any) -> bool:
-        if type(truth) is not ndarray or type(pred) is not ndarray or weights is not None or mask is not None:
-            if (plain := as_plain(truth, pred, weights, mask, self.weighted)) is None:
-                return False
-            truth, pred, weights, mask = plain
-        if truth.dtype not in INTEGERS:
-            return False
-        if truth.size > _FEW_ROWS:
-            return self._add_many(truth, pred, weights, mask)
-        if (shape := truth.shape) == pred.shape:
-            rules, pred = self.by_type.get(pred.dtype), pred.ravel()
-        elif self.takes_rows and pred.shape == (*shape, self.width) and pred.ndim == 2 and pred.nbytes < _BYTES_A_THREAD:
-            rules, pred = self.for_classes if pred.dtype in FLOATS else None, np.ascontiguousarray(pred)
-        else:
-            return self._add_many(truth, pred, weights, mask)
-        if rules is None:
-            return False
-        ignored, truth_lookup, pred_lookup, cuts, layout = rules
-        try:
-            return self.count.short(
-                truth.ravel(), pred, weights, mask, ignored, truth_lookup, pred_lookup, cuts, layout, self.values, False
+    def arguments(self, shape: tuple[int, ...], dtype: Any) -> tuple[Any, ...] | None:
+        if shape:
+            rules = (
+                self.for_classes if self.takes_rows and shape == (self.width,) and dtype in FLOATS else None
             )
-        except TypeError:  # Not compiled for these types yet.
-            return self.count(truth.ravel(), pred, weights, mask, *rules, self.values, False)
+        else:
+            rules = self.by_type.get(dtype)
+        return None if rules is None else (*rules, self.values, False)
 
-    def _add_many(self, truth: Array, pred: Array, weights: Array | None, mask: Array | None) -> bool:
-        found = self._read(truth, pred) if truth.size and _is_sliceable(truth) else None
+    def add_many(self, truth: Array, pred: Array, weights: Array | None, mask: Array | None) -> bool:
+        found = (
+            self._read(truth, pred)
+            if truth.size and truth.dtype in INTEGERS and _is_sliceable(truth)
+            else None
+        )
         if found is None:
             return False
         (predictions, rules, chunk), truth, size = found, truth.reshape(-1), truth.size
@@ -102,7 +92,9 @@ class _PairCounter:
             predicted = shares[0] if len(shares) == 1 else np.concatenate(shares)
             return self.count(truth.ravel(), predicted, weights, mask, *rules, self.values, False)
         chunk = chunk if truth.flags.c_contiguous else _CHUNK
-        tables = spread(partial(self._count_share, truth, predictions, weights, mask, rules, chunk), size, least)
+        tables = spread(
+            partial(self._count_share, truth, predictions, weights, mask, rules, chunk), size, least
+        )
         for table in tables:
             if table is None:
                 return False
@@ -112,9 +104,18 @@ class _PairCounter:
         return True
 
     def _count_share(
-        self, truth: Array, predictions: Predictions, weights: Any, mask: Any, rules: Rules, chunk: int, *share: int
+        self,
+        truth: Array,
+        predictions: Predictions,
+        weights: Any,
+        mask: Any,
+        rules: Rules,
+        chunk: int,
+        *share: int,
     ) -> Any:
-        table = np.zeros(self.values.shape, np.int32 if len(truth) < 2**31 and not self.weighted else self.values.dtype)
+        table = np.zeros(
+            self.values.shape, np.int32 if len(truth) < 2**31 and not self.weighted else self.values.dtype
+        )
         for start in range(*share, chunk):
             rows = slice(start, min(start + chunk, share[1]))
             extras = (None if extra is None else extra[rows] for extra in (weights, mask))
@@ -140,13 +141,26 @@ class _PairCounter:
                 return None
             flat, chunk = pred.reshape(-1), 2**26 if pred.flags.c_contiguous else _CHUNK
             return lambda start, stop: flat[start:stop].ravel(), self.by_type[pred.dtype], chunk
-        if one_hot or self.leaf.threshold is not None or pred.dtype not in FLOATS or pred.shape[axis] != self.width:
+        if (
+            one_hot
+            or self.leaf.threshold is not None
+            or pred.dtype not in FLOATS
+            or pred.shape[axis] != self.width
+        ):
             return None
-        in_place = pred.flags.c_contiguous or np.moveaxis(pred, axis, -1).flags.c_contiguous or (pred.ndim == 2 and pred.flags.f_contiguous)
+        in_place = (
+            pred.flags.c_contiguous
+            or np.moveaxis(pred, axis, -1).flags.c_contiguous
+            or (pred.ndim == 2 and pred.flags.f_contiguous)
+        )
         if not in_place and pred.size > self.leaf.most_scores:
             return None
         cube = to_cube(pred, axis)
-        return lambda start, stop: argmax(cube, start, np.empty(stop - start, np.int32)), self.for_classes, _CHUNK
+        return (
+            lambda start, stop: argmax(cube, start, np.empty(stop - start, np.int32)),
+            self.for_classes,
+            _CHUNK,
+        )
 
 
 def _is_sliceable(values: Array) -> bool:

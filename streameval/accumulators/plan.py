@@ -58,6 +58,7 @@ class Plan:
         )
         self.takes_one_score = all(leaf.one_score for leaf, _ in parts)
         self.most_scores = min(leaf.most_scores for leaf, _ in parts)
+        self.most_rows = min(leaf.most_rows for leaf, _ in parts)
         self.class_axes = {leaf.class_axis for leaf, _ in parts}
         self.depth: int = (kind == "Collection") + max(
             (member.depth for member in members.values()), default=0
@@ -90,6 +91,7 @@ class Leaf(Plan, ABC):
     """Three things: its tables, how a batch becomes their cells, and its snapshot."""
 
     most_scores = 2**18  # A batch with more is taken in chunks, which bounds the scratch space.
+    most_rows = 2**17
     has_own_shortcut = False
     one_score = False  # Whether a prediction is the positive class's score.
     has_positive = True

@@ -28,7 +28,7 @@ def check(leaf: Leaf, layout: Layout, tally: Tally) -> None:
     for spec, table in zip(layout.tables, tally.tables, strict=True):
         own = [range(len(tally.labels) if size is None else size) for size in spec.shape]
         if spec.max_bins:
-            own[1] = range(-(2**63), 2**63)
+            own[2] = range(-(2**63), 2**63)
         _check_table(table, leading + own, spec)
     owners = len(tally.groups) if window and window.by_group else int(window is not None)
     _check_table(tally.expired, [range(owners)], TableSpec(()))

@@ -61,12 +61,14 @@ def _read(parts: Sequence[Any], batch: Batch, now: float) -> list[Reading]:
     return readings
 
 
-def apply(parts: list[Part], stage: Stage, merging: bool, on_doubt: Callable[[], None], also: Sequence[Operation]) -> None:
+def apply(
+    parts: list[Part], stage: Stage, merging: bool, on_doubt: Callable[[], None], also: Sequence[Operation]
+) -> None:
     """Change all parts or none. When `merging`, the limits on labels and groups do not apply."""
     operations = list(also)
     try:
         for index in range(len(parts)):
-            part = tidy(parts, index)
+            part = parts[index]
             staged = stage(index, part)
             if part.is_doubtful(merging):
                 on_doubt()
@@ -76,6 +78,8 @@ def apply(parts: list[Part], stage: Stage, merging: bool, on_doubt: Callable[[],
         parts[:] = [part.rebuilt() for part in parts]  # Forget what was learnt for rows that never came.
         raise
     _run(operations)
+    for index in range(len(parts)):
+        tidy(parts, index)
 
 
 def tidy(parts: list[Part], index: int) -> Part:

@@ -4,16 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from streameval import kernels
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, whole_number
+from streameval.accumulators.direct import direct_call
+from streameval.accumulators.plan import Counted, Leaf, Shortcut, axis_setting, one_of, whole_number
+from streameval.inputs.arrays import FLOATS
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import MAX_DECLARED, Labels
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE
 from streameval.snapshots import Period, TopKSnapshot
 from streameval.state.layout import TableSpec
+from streameval.state.part import Part
 from streameval.state.score_keys import Scale
-from streameval.state.table import Cells
+from streameval.state.table import Cells, as_counted
 from streameval.state.view import View
 
 
@@ -43,6 +47,7 @@ class _TopKLeaf(Leaf):
 
     most_scores = 2**22
     has_positive = False
+    has_own_shortcut = True
 
     def align(self, batch: Batch) -> Pairs:
         return read_pairs(batch, self.labels, self.class_axis, "classes")
@@ -54,3 +59,17 @@ class _TopKLeaf(Leaf):
 
     def snapshot(self, view: View, period: Period | None) -> TopKSnapshot:
         return TopKSnapshot(self.settings["k"], view.tables[0], period=period)
+
+    def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
+        table, ids = part.tables[0], self.labels.ids
+        dense = table.dense_for(slot, slot, part.shape(0), rows)
+        if dense is None or isinstance(ids, tuple) or self.class_axis not in (None, 1, -1):
+            return None
+
+        def arguments(shape: tuple[int, ...], dtype: Any) -> tuple[Any, ...] | None:
+            fits = dtype in FLOATS and shape > (1,) and (ids is None or shape == (len(ids),))
+            return (self.labels.integer_ignored, as_counted(dense.block(slot))) if fits else None
+
+        return Shortcut(
+            direct_call(kernels.scores.count_ranks, arguments, table.width > 1), lambda: table.dense is dense
+        )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from streameval.inputs import strings
+from streameval.inputs.backends import backend_of
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FloatType
@@ -247,6 +248,7 @@ def _from_other(values: Any) -> Values:
 
 
 _CONVERTERS: dict[str, Callable[[Any], Values]] = {
+    "jaxlib": _from_other,
     "list": _from_list,
     "numpy": _from_numpy,
     "pandas": _from_pandas,
@@ -256,6 +258,7 @@ _CONVERTERS: dict[str, Callable[[Any], Values]] = {
     "torch": _from_torch,
 }
 _VIEWS: dict[str, Callable[[Any], Array | None]] = {
+    "jaxlib": lambda array: None if backend_of(array) else np.asarray(array),
     "list": _view_list,
     "pandas": _view_pandas,
     "polars": _view_polars,

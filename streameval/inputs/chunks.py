@@ -6,16 +6,14 @@ from typing import Any
 from streameval.inputs.arrays import library_of
 from streameval.inputs.batch import Batch
 
-_MOST_ROWS = 2**17
 
-
-def rows_a_chunk(batch: Batch, most_scores: int, class_axes: set[int | None]) -> int:
+def rows_a_chunk(batch: Batch, most_rows: int, most_scores: int, class_axes: set[int | None]) -> int:
     """How much of the first axis to take at a time, or 0 to take the batch whole."""
     length = _length(batch.y_pred)
     if length is None or length < 2:
         return 0
     scores, rows = _size(batch.y_pred, length), _size(batch.y_true, length)
-    if scores <= most_scores and (rows <= _MOST_ROWS or rows == scores > length):
+    if scores <= most_scores and (rows <= most_rows or rows == scores > length):
         return 0
     if class_axes & {0, -len(getattr(batch.y_pred, "shape", (length,)))}:
         return 0
@@ -23,7 +21,7 @@ def rows_a_chunk(batch: Batch, most_scores: int, class_axes: set[int | None]) ->
     others = map(_length, (batch.sample_weight, batch.mask, batch.time, *columns))
     if _length(batch.y_true) != length or any(other not in (None, length) for other in others):
         return 0  # Whole, it gets a refusal that names the shapes as they were given.
-    return max(1, min(most_scores * length // scores, _MOST_ROWS))
+    return max(1, min(most_scores * length // scores, most_rows))
 
 
 def length_of(batch: Batch) -> int:

@@ -29,6 +29,12 @@ class Listed(NamedTuple):
     values: Array
 
 
+class Outcomes(NamedTuple):
+    cells: Array
+    by_row: Array  # The fp, fn and tp.
+    by_label: Array  # A row a label: its ignored cells, fp, fn and tp.
+
+
 class Multilabel:
     """The kept rows of one multilabel batch."""
 
@@ -77,36 +83,35 @@ class Multilabel:
         cells, outcomes = np.delete(cells, both + 1), np.delete(outcomes, both + 1)
         return *np.divmod(cells, self._width), outcomes
 
-    def truth(self) -> Array:
-        """A fresh matrix of outcomes as if nothing were predicted."""
-        cells, ignored = self._dense("y_true"), self._labels.ignore_index
-        if self._cell_mask is not None:
-            cells = np.where(self.rows.pick(self._cell_mask), cells, 0)
-        outcomes, ignores = np.empty(cells.shape, np.uint8), isinstance(ignored, int)
-        if not kernels.multilabel.read_truth(
-            cells.ravel(), ignores, ignored if ignores else 0, outcomes.ravel()
-        ):
-            self._check_indicators(np.where(outcomes == IGNORED, 0, cells), "y_true")
-        if self._cell_mask is not None:
-            outcomes[~self.rows.pick(self._cell_mask)] = IGNORED
-        return outcomes
+    def outcomes(self, cuts: Array | None, scale: Scale) -> Outcomes:
+        """Of the scores that reach `cuts`, or of indicators if there are none."""
+        return self._compare(self._dense("y_pred") if cuts is None else self._scores(), cuts, scale)
 
-    def with_indicators(self) -> Array:
-        outcomes, cells = self.truth(), self._dense("y_pred")
-        if not kernels.multilabel.add_indicators(cells.ravel(), outcomes.ravel()):
-            self._check_indicators(np.where(outcomes == IGNORED, 0, cells), "y_pred")
-        return outcomes
+    def scores(self, scale: Scale) -> tuple[Array, Array]:
+        """Each cell's score, and its truth: 0, 1, or 2 if it is ignored."""
+        scores = self._scores()
+        return scores, self._compare(scores, np.zeros(self._width, scores.dtype), scale).cells >> 1
 
-    def with_scores(self, cuts: Array, scale: Scale) -> Array:
-        outcomes, scores = self.truth(), to_numbers(self._dense("y_pred"), "y_pred")
-        if not kernels.multilabel.add_scores(scores, cuts, *SCORE_RANGE[scale], outcomes):
-            check_scores(scores, scale, self.rows, outcomes == IGNORED)
-        return outcomes
+    def _scores(self) -> Array:
+        return to_numbers(self._dense("y_pred"), "y_pred")
 
-    def scores(self, scale: Scale, outcomes: Array) -> Array:
-        return check_scores(
-            to_numbers(self._dense("y_pred"), "y_pred"), scale, self.rows, outcomes == IGNORED
-        )
+    def _compare(self, pred: Array, cuts: Array | None, scale: Scale) -> Outcomes:
+        truth, bits = self._dense("y_true"), kernels.multilabel.FIELD_BITS
+        mask = None if self._cell_mask is None else np.ascontiguousarray(self.rows.pick(self._cell_mask))
+        cells, by_row = np.empty(truth.shape, np.uint8), np.zeros((3, len(truth)), np.int64)
+        packed = np.zeros((len(truth) // (2**bits - 1) + 1, self._width), np.int64)
+        rules = mask, self._labels.integer_ignored, cuts, *SCORE_RANGE[scale]
+        if not kernels.multilabel.read(truth, pred, *rules, cells, by_row, packed):
+            self._check_indicators(np.where(cells == IGNORED, 0, truth), "y_true")
+            if cuts is None:
+                self._check_indicators(np.where(cells == IGNORED, 0, pred), "y_pred")
+            check_scores(pred, scale, self.rows, cells == IGNORED)
+        by_label = np.zeros((self._width, 4), np.int64)
+        for fields in packed:
+            by_label[:, 1:] += fields[:, None] >> (0, bits, 2 * bits) & 2**bits - 1
+        if mask is not None or self._labels.integer_ignored is not None:
+            by_label[:, 0] = (cells == IGNORED).sum(axis=0)
+        return Outcomes(cells, by_row, by_label)
 
     def _read(self, argument: str) -> Listed | Array:
         value = getattr(self._batch, argument)

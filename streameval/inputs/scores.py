@@ -78,8 +78,13 @@ class ClassScores:
     def calibrate(self, truth: Array, top: Array, scale: Scale, rows: Rows, measures: Array) -> None:
         """Write each kept row's top probability, its true class's (clipped), and its Brier score."""
         matrix = rows.pick(self.matrix)
-        shares = _softmax(matrix, top) if scale == "logit" else check_scores(matrix, scale, rows)
-        kernels.calibration.read_classes(shares, truth, top, *measures)
+        if scale == "logit":
+            shares = _relative(matrix, top)
+            with np.errstate(under="ignore"):
+                np.exp(shares, out=shares)
+        else:
+            shares = check_scores(matrix, scale, rows)
+        kernels.calibration.read_classes(shares, scale == "logit", truth, top, *measures)
 
 
 def refuse_nan(reduced: Array, rows: Rows) -> Array:
@@ -131,18 +136,11 @@ def _relative(logits: Array, top: Array) -> Array:
     """Each logit less its row's largest, in float64. Equal infinities tie."""
     largest = logits[np.arange(len(top)), top, None].astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        relative = logits - largest
+        relative = logits.astype(np.float64)
+        relative -= largest
     if np.isinf(largest).any():
         relative[logits == largest] = 0
     return relative
-
-
-def _softmax(logits: Array, top: Array) -> Array:
-    shares = _relative(logits, top)
-    with np.errstate(under="ignore"):
-        np.exp(shares, out=shares)
-        shares /= shares.sum(axis=1, keepdims=True)
-    return shares
 
 
 def log_odds(logits: Array, top: Array) -> Array:

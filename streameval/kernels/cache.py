@@ -19,7 +19,12 @@ def _digest(*parts: bytes) -> str:
 
 # numba watches only a kernel's own file, but kernels call helpers in others.
 _SOURCES = _digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
-_MACHINE = sys.version, numba.__version__, numba.config.CPU_NAME or binding.get_host_cpu_name(), numba.config.CPU_FEATURES or numba.core.codegen.get_host_cpu_features()
+_MACHINE = (
+    sys.version,
+    numba.__version__,
+    numba.config.CPU_NAME or binding.get_host_cpu_name(),
+    numba.config.CPU_FEATURES or numba.core.codegen.get_host_cpu_features(),
+)
 
 
 def compile_one(function: Any, signature: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -23,19 +23,18 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 class Kernel:
-    """A compiled loop over contiguous, native arrays. The first argument's size says how long it runs.
+    """A compiled loop over contiguous, native arrays. The first argument's size says how long it runs."""
 
-    `short` and `long` are the bare dispatchers. They raise TypeError for a signature not yet compiled.
-    """
-
-    def __init__(self, function: Any, writes: tuple[str, ...]) -> None:
+    def __init__(self, function: Any, writes: tuple[str, ...], in_any_order: bool) -> None:
+        self._options = _OPTIONS | ({"fastmath": {"reassoc"}} if in_any_order else {})
         self._function, code = function, function.__code__
         self._written = [name in writes for name in code.co_varnames[: code.co_argcount]]
-        self.short, self.long = numba.njit(function), numba.njit(function)
-        self.short._can_compile = self.long._can_compile = False
+        # They raise TypeError for a signature that is not compiled yet.
+        self._short, self._long = numba.njit(function), numba.njit(function)
+        self._short._can_compile = self._long._can_compile = False
 
     def __call__(self, *arguments: Any) -> Any:
-        dispatcher = self.long if arguments[0].size >= _RELEASE_GIL_FROM else self.short
+        dispatcher = self._long if arguments[0].size >= _RELEASE_GIL_FROM else self._short
         try:
             return dispatcher(*arguments)
         except TypeError:
@@ -43,25 +42,34 @@ class Kernel:
 
     def prepare(self, idle: tuple[Any, ...], size: int) -> Callable[..., Any]:
         """The dispatcher for `size` items, ready to run no Python code. `idle` arguments do no work."""
-        dispatcher = self.long if size >= _RELEASE_GIL_FROM else self.short
+        dispatcher = self._long if size >= _RELEASE_GIL_FROM else self._short
         try:
             dispatcher(*idle)
         except TypeError:
             self._compile(dispatcher, idle)(*idle)
         return dispatcher
 
+    def entry(self, *arguments: Any) -> Callable[..., Any]:
+        """The short kernel for exactly these types. It skips dispatch, so it must get no others."""
+        return self._compile(self._short, arguments).get_overload(
+            tuple(map(_type_of, arguments, self._written))
+        )
+
     def _compile(self, dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
         signature = tuple(map(_type_of, arguments, self._written))
         with kernels.compiling:
             if signature not in dispatcher.overloads:
-                options = _OPTIONS | {"nogil": dispatcher is self.long}
+                options = self._options | {"nogil": dispatcher is self._long}
                 dispatcher.add_overload(compile_one(self._function, signature, options))
         return dispatcher
 
 
-def kernel(*writes: str) -> Callable[[Callable[..., Any]], Kernel]:
-    """Make a `Kernel` that writes to the named arrays. It takes the others read-only."""
-    return lambda function: Kernel(function, writes)
+def kernel(*writes: str, in_any_order: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a `Kernel` that writes to the named arrays. It takes the others read-only.
+
+    `in_any_order` lets float sums be vectorised. Unlike the rest of fastmath, it keeps NaN checks.
+    """
+    return lambda function: Kernel(function, writes, in_any_order)
 
 
 def _type_of(value: Any, written: bool) -> Any:

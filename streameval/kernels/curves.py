@@ -1,43 +1,93 @@
-"""Scores into histogram keys. `state.score_keys` defines the same keys for readers, in NumPy."""
+"""Scores into histogram bins. `state.score_keys` defines the same keys for readers, in NumPy."""
 
 import numpy as np
-from numba import float64, int64, uint64
+from numba import float64, int64, uint32, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import bits_of
-from streameval.kernels.tables import bump, is_kept, is_weight, place, weight_of
+from streameval.kernels.intrinsics import bits_of, stack
+from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, place, weight_of
 
+_BLOCK = 256
 _HALF_BITS = 0x3FE0000000000000
 
 
 @helper
 def _key(score: float, folded: bool) -> int:
     upper = folded & (score > 0.5)
-    value = 1.0 - float64(score) if upper else float64(score)
+    value = min(float64(score), 1.0 - float64(score)) if folded else float64(score)
     magnitude = bits_of(abs(value))
     signed = -magnitude if value < 0 else magnitude
-    return _HALF_BITS - signed if upper else signed - (_HALF_BITS if folded else 0)
+    lower = signed - (_HALF_BITS + (int64(score <= 0) << 53) if folded else 0)
+    return _HALF_BITS - signed if upper else lower
 
 
-@kernel("keys")
-def to_keys(scores: Array, folded: bool, keys: Array) -> None:
-    for row in range(len(scores)):
-        keys[row] = _key(scores[row], folded)
+@helper
+def _series(histogram: int, outcome: int, shift: int) -> int:
+    return (histogram * 2 + outcome) * 64 + shift
 
 
-@kernel("series", "bins")
-def coarsen(
-    keys: Array, outcomes: Array, slots: Array | None, shifts: Array, series: Array, bins: Array
+@kernel("buckets", "keys", "numbers")
+def intern(
+    scores: Array,
+    outcomes: Array,
+    folded: bool,
+    first_slot: int,
+    slots: Array | None,
+    shifts: Array,
+    buckets: Array,
+    keys: Array,
+    numbers: Array,
+    start: int,
+) -> int:
+    """Like `tables.intern`, for the bins of a flat matrix of scores. An outcome over 1 gets the number -1.
+
+    `shifts` is by slot, from `first_slot` on, then by column and outcome.
+    """
+    columns, own_keys = shifts.shape[1], stack(_BLOCK, np.int64)
+    row, column = divmod(start, columns)
+    for first in range(start, len(scores), _BLOCK):
+        block = scores[first : first + _BLOCK]
+        for index in range(len(block)):
+            own_keys[index] = _key(block[index], folded)
+        for index in range(len(block)):
+            slot, outcome, found = uint64(0), outcomes[uint64(first + index)], 0
+            if slots is not None:
+                slot = min(uint64(slots[uint64(row)]), uint64(len(shifts) - 1))
+            if outcome < 2:
+                shift = int64(shifts[slot, uint64(column), outcome])
+                series = _series((first_slot + int64(slot)) * columns + column, outcome, shift)
+                found = place(series, own_keys[index] >> shift, buckets, keys)
+                if found == 0:
+                    return first + index
+            numbers[uint64(first + index)] = found - 1
+            row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
+    return len(scores)
+
+
+@kernel("counts", "outside")
+def count_ranges(
+    scores: Array,
+    outcomes: Array,
+    weights: Array | None,
+    folded: bool,
+    shifts: Array,
+    firsts: Array,
+    counts: Array,
+    outside: Array,
 ) -> None:
-    """Shift each key as its histogram is shifted, and pack its column, shift and outcome into `series`."""
-    for row in range(keys.shape[0]):
-        slot = uint64(0)
-        if slots is not None:
-            slot = min(uint64(slots[row]), uint64(len(shifts) - 1))
-        for column in range(keys.shape[1]):
-            shift = shifts[slot, column]
-            bins[row, column] = keys[row, column] >> shift
-            series[row, column] = (column * 64 + shift) * 2 + outcomes[row, column]
+    """Count a range of bins for each outcome, from `firsts`, in a half of `counts`; mark the other rows."""
+    cells, size = stack(_BLOCK, np.uint32), len(counts) // 2
+    shift_0, shift_1, first_0, first_1 = int64(shifts[0]), int64(shifts[1]), firsts[0], firsts[1]
+    for start in range(0, len(scores), _BLOCK):
+        block, own, marks = scores[start : start + _BLOCK], outcomes[start:], outside[start:]
+        for index in range(len(block)):
+            key, positive = _key(block[index], folded), own[index] != 0
+            offset = uint64((key >> shift_1) - first_1 if positive else (key >> shift_0) - first_0)
+            inside = offset < uint64(size)
+            cells[index] = uint32(offset) + uint32(size if positive else 0) if inside else uint32(2 * size)
+            marks[index] = ~inside
+        for index in range(len(block)):
+            bump(counts, cells[index], weight_of(weights, start + index))
 
 
 @kernel("buckets", "keys", "values", "totals")
@@ -46,33 +96,35 @@ def count(
     scores: Array,
     weights: Array | None,
     mask: Array | None,
+    ignored: int | None,
     layout: Array,
     buckets: Array,
     keys: Array,
     values: Array,
     totals: Array,
-    total_cell: int,
 ) -> bool:
-    """Add a two-class batch to a histogram, or return False, for a bad row or lack of room, and add none.
+    """Add a few two-class rows to a histogram; or for a bad row or lack of room, none, and return False.
 
-    `layout` is the two labels, whether a label is ignored, and which, whether scores are probabilities,
-    the shift, the histogram's first series, and the most entries that it may come to hold.
+    `layout` is the two labels, their two shifts, whether scores are probabilities, and the slot.
     """
-    negative, positive, ignores, ignored = layout[0], layout[1], layout[2] != 0, layout[3]
-    folded, shift, series = layout[4] != 0, layout[5], layout[6]
+    negative, positive, shift_0, shift_1 = layout[0], layout[1], layout[2], layout[3]
+    folded, slot = layout[4] != 0, layout[5]
     low, high = (-0.01, 1.01) if folded else (-np.inf, np.inf)
-    good = keys[0, 0] + len(truth) < min(len(keys), len(values), layout[7])
-    for row in range(len(truth)):
-        label = int64(truth[row])
-        fine = ((label == negative) | (label == positive)) & (scores[row] >= low) & (scores[row] <= high)
-        kept = is_kept(truth, mask, None, row) & ~(ignores & (label == ignored))
+    series, bins, size = stack(AT_ONCE, np.int64), stack(AT_ONCE, np.int64), min(len(truth), AT_ONCE)
+    good = size == len(truth) and len(values) >= len(keys)
+    for row in range(size):
+        label, score, kept = int64(truth[row]), scores[row], is_kept(truth, mask, ignored, row)
+        fine = ((label == negative) | (label == positive)) & (score >= low) & (score <= high)
         good &= ~kept | (fine & is_weight(weight_of(weights, row)))
-    if not good:
-        return False
-    for row in range(len(truth)):
-        label = int64(truth[row])
-        if is_kept(truth, mask, None, row) & ~(ignores & (label == ignored)):
-            found = place(series + (label == positive), _key(scores[row], folded) >> shift, buckets, keys)
-            bump(values, found - 1, weight_of(weights, row))
-            bump(totals, total_cell, weight_of(weights, row))
-    return True
+        shift = shift_1 if label == positive else shift_0
+        series[row] = _series(slot, int64(label == positive), shift) if kept else -1
+        bins[row] = _key(score, folded) >> shift
+    for row in range(size if good else 0):
+        if series[row] >= 0:
+            bins[row] = place(series[row], bins[row], buckets, keys)
+            good &= bins[row] > 0
+    for row in range(size if good else 0):
+        if series[row] >= 0:
+            bump(values, bins[row] - 1, weight_of(weights, row))
+            bump(totals, 0, weight_of(weights, row))
+    return good

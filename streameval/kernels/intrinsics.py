@@ -1,5 +1,6 @@
 """The few machine operations that numba has no words for."""
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -48,6 +49,28 @@ def word_at(_: Any, data: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, values: Any, index: Any) -> Any:
+    """Start loading an item into the cache. It may lie beyond the array."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _prefetch(
+            builder, context.make_array(signature.args[0])(context, builder, arguments[0]).data, arguments[1]
+        )
+
+    return types.void(values, types.int64), build
+
+
+def _prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), ir.IntType(8).as_pointer())
+    _call(builder, "prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 3, 1)))
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    shape = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), values)
+
+
+@intrinsic
 def row_argmax(_: Any, row: Any) -> Any:
     """The first position of a float row's maximum, or -1 if it holds NaN.
 
@@ -66,10 +89,7 @@ def row_argmax(_: Any, row: Any) -> Any:
             vector = builder.insert_element(ir.VectorType(value.type, width)(None), value, int32(0))
             return builder.shuffle_vector(vector, vector, ir.VectorType(int32, width)(None))
 
-        def call(name: str, result: Any, *values: Any) -> Any:
-            shape = ir.FunctionType(result, [value.type for value in values])
-            return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), values)
-
+        call = partial(_call, builder)
         lanes, lowest = integers(list(range(width))), numbers([float("-inf")] * width)
         best, best_at, nan = (cgutils.alloca_once_value(builder, v) for v in (lowest, lanes, flags(None)))
 
@@ -86,9 +106,7 @@ def row_argmax(_: Any, row: Any) -> Any:
             builder.store(builder.select(better, at, builder.load(best_at)), best_at)
             builder.store(builder.or_(builder.load(nan), builder.fcmp_unordered("uno", values, values)), nan)
 
-        # The processor does not fetch ahead of masked loads by itself.
-        ahead = builder.bitcast(builder.gep(array.data, [length.type(1024)]), ir.IntType(8).as_pointer())
-        call("prefetch.p0", ir.VoidType(), ahead, int32(0), int32(3), int32(1))
+        _prefetch(builder, array.data, length.type(1024))  # Masked loads do not set off the processor's own.
         whole = builder.and_(length, length.type(-width))
         with cgutils.for_range_slice(builder, length.type(0), whole, length.type(width)) as (start, _):
             visit(start, last=False)

@@ -1,53 +1,65 @@
-"""Multilabel outcomes: 0 for a true negative, then 1 fp, 2 fn, 3 tp and 4 for an ignored cell."""
+"""Multilabel outcomes: 0 for a true negative, then 1 fp, 2 fn, 3 tp, and 4 for an ignored cell."""
 
-from numba import int32, uint8
+from numba import int64, uint64
 
-from streameval.kernels.compiler import Array, kernel
+from streameval.kernels.compiler import Array, helper, kernel
+
+FIELD_BITS = 21  # The fp, fn and tp share one integer, so that one addition counts any of them.
+_MOST = 2**FIELD_BITS - 1
 
 
-@kernel("out")
-def read_truth(truth: Array, ignores: bool, ignored: int, out: Array) -> bool:
-    """Write 0, 2 for a true label, or 4. False if any cell is something else."""
+@helper
+def _is_counted(value: float, mask: Array | None, ignored: int | None, row: int, label: int) -> bool:
+    counted = True
+    if mask is not None:
+        counted = mask[row, label]
+    if ignored is not None:
+        counted &= value != ignored
+    return counted
+
+
+@helper
+def _predict(value: float, cuts: Array | None, low: float, high: float, label: int) -> tuple[bool, bool]:
+    """Whether the label is predicted, and whether the value is allowed."""
+    if cuts is None:
+        return value == 1, (value == 0) | (value == 1)
+    return value >= cuts[label], (value >= low) & (value <= high)
+
+
+@kernel("outcomes", "by_row", "by_label")
+def read(
+    truth: Array,
+    pred: Array,
+    mask: Array | None,
+    ignored: int | None,
+    cuts: Array | None,
+    low: float,
+    high: float,
+    outcomes: Array,
+    by_row: Array,
+    by_label: Array,
+) -> bool:
+    """Write each cell's outcome, and count the fp, fn and tp. False if a counted cell is bad.
+
+    `by_label` has the three in one integer, and a row for each `_MOST` rows, lest they overflow.
+    """
     good = True
-    for cell in range(len(truth)):
-        value = truth[cell]
-        dropped = ignores & (value == ignored)
-        good &= dropped | (value == 0) | (value == 1)
-        out[cell] = uint8(4) if dropped else uint8(2) if value == 1 else uint8(0)
+    for row in range(truth.shape[0]):
+        totals = by_label[row // _MOST]
+        for start in range(0, truth.shape[1], _MOST):
+            fields = 0
+            for label in range(uint64(start), uint64(min(start + _MOST, truth.shape[1]))):
+                actual = truth[row, label]
+                counted = _is_counted(actual, mask, ignored, row, label)
+                predicted, allowed = _predict(pred[row, label], cuts, low, high, label)
+                good &= ~counted | (allowed & ((actual == 0) | (actual == 1)))
+                present = actual == 1
+                outcomes[row, label] = 2 * int64(present) + int64(predicted) if counted else 4
+                field = (
+                    (1 << 2 * FIELD_BITS if predicted else 1 << FIELD_BITS) if present else int64(predicted)
+                )
+                fields += field if counted else 0
+                totals[label] += field if counted else 0
+            for kind in range(3):
+                by_row[kind, row] += fields >> kind * FIELD_BITS & _MOST
     return good
-
-
-@kernel("out")
-def add_indicators(pred: Array, out: Array) -> bool:
-    good = True
-    for cell in range(len(pred)):
-        value, dropped = pred[cell], out[cell] == 4
-        good &= dropped | (value == 0) | (value == 1)
-        out[cell] |= uint8((value == 1) & ~dropped)
-    return good
-
-
-@kernel("out")
-def add_scores(scores: Array, cuts: Array, low: float, high: float, out: Array) -> bool:
-    good = True
-    for row in range(scores.shape[0]):
-        line, outcomes = scores[row], out[row]
-        for label in range(len(line)):
-            score, dropped = line[label], outcomes[label] == 4
-            good &= dropped | ((score >= low) & (score <= high))
-            outcomes[label] |= uint8((score >= cuts[label]) & ~dropped)
-    return good
-
-
-@kernel("by_row", "by_label")
-def tally(outcomes: Array, by_row: Array, by_label: Array) -> None:
-    """Count outcomes 1 to 4 into `by_row[outcome - 1, row]` and `by_label[outcome - 1, label]`."""
-    for row in range(outcomes.shape[0]):
-        line = outcomes[row]
-        for kind in range(4):
-            found, counts = int32(0), by_label[kind]
-            for label in range(len(line)):
-                hit = int32(line[label] == uint8(kind + 1))
-                counts[label] += hit
-                found = int32(found + hit)
-            by_row[kind, row] = found

@@ -11,10 +11,9 @@ import numpy as np
 from numba import int32, int64, uint32, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import row_argmax, stack
-from streameval.kernels.tables import bump, is_kept, is_weight, weight_of
+from streameval.kernels.intrinsics import prefetch, row_argmax, stack
+from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
 
-_AT_ONCE = 4096
 _BLOCK = 256  # Short, so that memory is still being fetched while a block is added.
 _DROPPED, _BAD = 1, 2
 
@@ -57,7 +56,10 @@ def _locate(
     dropped = bad = False
     for index in range(uint64(size)):
         row = uint64(start) + index
-        actual, predicted = _class_of(truth[row], truth_lookup, low), _predicted(pred, row, pred_lookup, cuts, low)
+        actual, predicted = (
+            _class_of(truth[row], truth_lookup, low),
+            _predicted(pred, row, pred_lookup, cuts, low),
+        )
         kept = is_kept(truth, mask, ignored, row)
         cells[index] = int32(uint32(actual) * stride + uint32(predicted)) if kept else int32(-1)
         bad |= kept & ((actual >= classes) | (predicted >= classes) | ~is_weight(weight_of(weights, row)))
@@ -80,13 +82,24 @@ def count(
     is_scratch: bool,
 ) -> bool:
     """Add the rows to `values`, or return False for a bad one; then only a scratch table has changed."""
-    cells, kept = stack(_AT_ONCE, np.int32), stack(_AT_ONCE, np.int32)
-    block = _AT_ONCE if len(truth) <= _AT_ONCE else _BLOCK
+    cells, kept = stack(AT_ONCE, np.int32), stack(AT_ONCE, np.int32)
+    block = AT_ONCE if len(truth) <= AT_ONCE else _BLOCK
     for adding in range(1 if is_scratch or len(truth) <= block else 0, 2):
         for start in range(0, len(truth), block):
             size = min(block, len(truth) - start)
             found = _locate(
-                truth, pred, weights, mask, ignored, truth_lookup, pred_lookup, cuts, layout, start, size, cells
+                truth,
+                pred,
+                weights,
+                mask,
+                ignored,
+                truth_lookup,
+                pred_lookup,
+                cuts,
+                layout,
+                start,
+                size,
+                cells,
             )
             if found == _BAD:
                 return False
@@ -138,8 +151,11 @@ def count_jointly(
         if halvings == 2:
             for index in range(_BLOCK // 4):
                 cells[index] = cells[index] * uint32(radix * radix) + cells[index + _BLOCK // 4]
-        for index in range(_BLOCK >> halvings):
+        for index in range(0, _BLOCK >> halvings, 2):
+            prefetch(truth, start + 4 * _BLOCK + (index << halvings))
+            prefetch(pred, start + 4 * _BLOCK + (index << halvings))
             joint[cells[index]] += 1
+            joint[cells[index + 1]] += 1
     size = len(joint)
     while size > 1:  # Sum out the first axis, after crediting each of its cells.
         size //= radix

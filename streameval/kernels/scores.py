@@ -1,10 +1,11 @@
 """Reduces class scores to one small integer a row. A row that cannot be read gives -1."""
 
 import numpy as np
-from numba import int32, uint64
+from numba import int32, int64, uint64
 
-from streameval.kernels.compiler import Array, kernel
+from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import row_argmax, stack
+from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
 
 _PIXELS = 1024
 
@@ -37,20 +38,43 @@ def argmax_planes(cube: Array, start: int, out: Array) -> None:
         done += size
 
 
+@helper
+def _rank(line: Array, label: int) -> int:
+    """How many classes come before the true one. Ties go to the lowest index."""
+    if uint64(int64(label)) >= len(line):
+        return -1
+    actual = int32(label)
+    own, ahead, nan = line[actual], int32(0), False
+    for column in range(len(line)):
+        score = line[column]
+        ahead = int32(ahead + int32((score >= own) if int32(column) < actual else (score > own)))
+        nan |= score != score
+    return -1 if nan else int64(ahead)
+
+
 @kernel("out")
 def rank_rows(scores: Array, truth: Array, out: Array) -> None:
-    """How many classes come before the true one. Ties go to the lowest index."""
     for row in range(len(out)):
-        line, actual = scores[row], int32(truth[row])
-        if uint64(actual) >= len(line):
-            out[row] = -1
-            continue
-        own, ahead, nan = line[actual], int32(0), False
-        for column in range(len(line)):
-            score = line[column]
-            ahead = int32(ahead + int32((score > own) | ((score == own) & (int32(column) < actual))))
-            nan |= score != score
-        out[row] = -1 if nan else ahead
+        out[row] = _rank(scores[row], truth[row])
+
+
+@kernel("values")
+def count_ranks(
+    truth: Array, scores: Array, weights: Array | None, mask: Array | None, ignored: int | None, values: Array
+) -> bool:
+    """Add a few rows by rank, the last cell taking all beyond it; or for a bad row, none, and return False."""
+    ranks = stack(AT_ONCE, np.int32)
+    if len(truth) > AT_ONCE:
+        return False
+    for row in range(len(truth)):
+        if is_kept(truth, mask, ignored, row):
+            ranks[row] = _rank(scores[row], truth[row])
+            if ranks[row] < 0 or not is_weight(weight_of(weights, row)):
+                return False
+    for row in range(len(truth)):
+        if is_kept(truth, mask, ignored, row):
+            bump(values, min(ranks[row], len(values) - 1), weight_of(weights, row))
+    return True
 
 
 @kernel()

@@ -5,6 +5,7 @@ from numba import float64, int64, uint64
 from streameval.kernels.compiler import Array, helper, kernel
 
 MAX_WEIGHT = 1e290
+AT_ONCE = 4096  # So many rows can be checked on the stack before any of them is added.
 
 
 @helper

@@ -29,8 +29,10 @@ def placements(weight: Array) -> Array:
     return divide(below - weight / 2, below[..., -1:])
 
 
-def roc_auc(negative: Array, positive: Array) -> Array:
-    return divide(add_up(positive * placements(negative)), add_up(positive))
+def roc_auc(negative: Array, positive: Array, lead: Array | float = 0.0) -> Array:
+    """Within a bin, a positive outranks the share 0.5 + `lead` of the negatives."""
+    outranked = placements(negative) + shares(negative) * lead if np.ndim(lead) else placements(negative)
+    return divide(add_up(positive * outranked), add_up(positive))
 
 
 def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:

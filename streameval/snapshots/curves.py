@@ -40,6 +40,7 @@ class CurvesSnapshot(Labelled):
     _averages = ("macro", "micro", "weighted")
     _bins: Entries
     _totals: Entries
+    _max_bins: int
     _scale: Scale
     multilabel: bool
 
@@ -49,12 +50,19 @@ class CurvesSnapshot(Labelled):
         bins: Entries,
         totals: Entries,
         *,
+        max_bins: int,
         scale: Scale,
         multilabel: bool,
         period: Period | None = None,
     ) -> None:
         vars(self).update(
-            _classes=classes, _bins=bins, _totals=totals, _scale=scale, multilabel=multilabel, _period=period
+            _classes=classes,
+            _bins=bins,
+            _totals=totals,
+            _max_bins=max_bins,
+            _scale=scale,
+            multilabel=multilabel,
+            _period=period,
         )
 
     @property
@@ -75,7 +83,7 @@ class CurvesSnapshot(Labelled):
     @metric("higher", per_class=True)
     def roc_auc(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The chance that a positive row outscores a negative one, ties counting half."""
-        return self._reduce(lambda h: curves.roc_auc(h.negative, h.positive), average, label)
+        return self._reduce(lambda h: curves.roc_auc(h.negative, h.positive, h.lead), average, label)
 
     @metric("higher", per_class=True, has_interval=False)
     def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
@@ -146,7 +154,13 @@ class CurvesSnapshot(Labelled):
     @lazy
     def _histogram(self) -> Histogram:
         float_type = widest([FLOAT_TYPES[index] for index in self._totals.coords[0].tolist()])
-        return Histogram(self._bins, 1 if self.binary else len(self._classes.labels), self._scale, float_type)
+        return Histogram(
+            self._bins,
+            1 if self.binary else len(self._classes.labels),
+            self._max_bins,
+            self._scale,
+            float_type,
+        )
 
     @lazy
     def _pooled(self) -> Histogram:
@@ -202,13 +216,12 @@ class CurvesSnapshot(Labelled):
     def _interval(self, query: Query, level: float) -> tuple[float, float]:
         average, label = query.options.get("average", "macro"), query.options.get("label")
         h = self._source(average, label)
-        weight, rows = np.stack([h.negative, h.positive]), h.spread(intervals.effective_rows(h.bins.values))
-        if (
-            average == "micro" and label is None and not self.binary
-        ):  # A row's many scores are not independent.
-            rows *= np.minimum(
-                1, self.count / rows.sum((1, 2), keepdims=True) / (1 if self.multilabel else 2)
-            )
+        values = np.stack([h.spread(column) for column in h.bins.values.T], -1)
+        weight, rows = intervals.weight_of(values), intervals.effective_rows(values)
+        if average == "micro" and label is None and not self.binary:
+            # The many scores of a row are not independent.
+            most_rows = self.count / (1 if self.multilabel else 2)
+            rows *= np.minimum(1, most_rows / rows.sum((1, 2), keepdims=True))
         shares = self._shares(curves.roc_auc(*weight), h, average)
         low, high = intervals.of_roc_auc(weight, rows, shares, not self.multilabel, level)
         least, most = self.bounds("roc_auc", average=average, label=label)

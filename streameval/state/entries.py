@@ -44,7 +44,10 @@ class Entries(NamedTuple):
         return self.values[:, 2 if self.weighted else 0]
 
     def take(self, which: Array | slice) -> "Entries":
-        return Entries(tuple(axis[which] for axis in self.coords), self.values[which])
+        if isinstance(which, slice):
+            return Entries(tuple(axis[which] for axis in self.coords), self.values[which])
+        rows = which.nonzero()[0] if which.dtype == bool else which
+        return Entries(tuple(axis.take(rows) for axis in self.coords), self.values.take(rows, axis=0))
 
 
 def concatenate(pieces: Sequence[Entries]) -> Entries:
@@ -68,15 +71,28 @@ def add_repeats(entries: Entries) -> Entries:
     if space <= 4 * entries.size:
         example = np.full(space, -1)
         example[rank] = np.arange(entries.size)
-        occupied = example >= 0
-        example, target = example[occupied], (np.cumsum(occupied) - 1)[rank]
+        occupied = (example >= 0).nonzero()[0]
+        numbers = np.empty(space, np.int64)
+        numbers[occupied] = np.arange(len(occupied))
+        example, target = example.take(occupied), numbers.take(rank)
     else:
-        order = np.argsort(rank)
-        first = starts_of_runs(rank[order])
-        example, target = order[first], np.empty(entries.size, np.int64)
+        order = _order_of(rank)
+        first = starts_of_runs(rank.take(order))
+        example, target = order.take(first.nonzero()[0]), np.empty(entries.size, np.int64)
         target[order] = np.cumsum(first) - 1
     sums = [sum_by(target, column, len(example)) for column in entries.values.T]
-    return Entries(tuple(axis[example] for axis in entries.coords), np.stack(sums, axis=1))
+    return Entries(tuple(axis.take(example) for axis in entries.coords), np.stack(sums, axis=1))
+
+
+def order_by(*coords: Array) -> Array:
+    """The positions that sort cells."""
+    return _order_of(_rank(coords)) if len(coords[0]) else np.zeros(0, np.int64)
+
+
+def _order_of(rank: Array) -> Array:
+    # The stable sort merges long runs, which sorted tables are; on all else it is far slower.
+    has_runs = np.count_nonzero(rank[1:] < rank[:-1]) < len(rank) // 32
+    return np.argsort(rank, kind="stable" if has_runs else None)
 
 
 def sum_by(target: Array, amounts: Array, size: int) -> Array:

@@ -1,109 +1,130 @@
-"""Score histograms that drop the fewest low key bits that leave at most `max_bins` occupied bins.
-
-That shift depends only on the set of scores, so order and sharding cannot matter, and it need not be
-kept up to date: entries may be too fine until they are read. Any subset gives a safe lower bound.
-"""
+"""The table that scores are added to. Its bins may be too fine until they are read: see `coarsening`."""
 
 import numpy as np
 
 from streameval import kernels
-from streameval.state.entries import Array, Entries, add_repeats, starts_of_runs
+from streameval.kernels.threads import spread
+from streameval.state.entries import Array, Entries
 from streameval.state.keys import power_of_two
 from streameval.state.layout import TableSpec
-from streameval.state.table import Cells, Operation, Table
+from streameval.state.score_keys import to_keys
+from streameval.state.table import Cells, Operation, Table, as_counted
 
-SERIES_A_COLUMN = 128  # 64 shifts, 2 outcomes.
+_SERIES = 128  # In a column: 2 outcomes, 64 shifts.
+_RANGES_PAY_FROM = 2**17
+_SAMPLE = 2048
+_NO_RANGE = -(2**63)  # Only NaN would have a key in the range that starts here.
 
 
 class Histogram(Table):
-    """Takes `Cells((keys, outcomes), kept)`: two matrices with a row a row, and their cells to count."""
+    """Takes `Cells((scores, outcomes))`: matrices with a row a row. An outcome over 1 is not counted."""
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec, credit=0)
-        self.max_bins, self.columns = spec.max_bins, spec.shape[0] or 0
-        self.shape = self.columns * SERIES_A_COLUMN, 2**64
-        self._shifts = np.zeros((1, self.columns), np.uint8)
+        self.max_bins, self.folded, self.columns = spec.max_bins, spec.folded, spec.shape[0] or 0
+        self.shape = self.columns * _SERIES, 2**64
+        self._shifts = np.zeros((1, self.columns, 2), np.uint8)
 
     @property
     def clutter(self) -> int:
         return super().clutter + (len(self.hashed.interner) if self.hashed else 0)
 
     def shifts(self, last_slot: int) -> Array:
-        """Lower bounds on the shift, by slot and column."""
-        if last_slot >= len(self._shifts):
-            self._shifts = np.pad(
-                self._shifts, ((0, power_of_two(last_slot + 1) - len(self._shifts)), (0, 0))
-            )
+        """Lower bounds on the shift, by slot, column and outcome."""
+        if (missing := last_slot + 1 - len(self._shifts)) > 0:
+            self._shifts = np.pad(self._shifts, ((0, max(missing, len(self._shifts))), (0, 0), (0, 0)))
         return self._shifts
 
     def pieces(self) -> list[Entries]:
-        return [_unpack(piece) for piece in super().pieces()]
+        return list(map(_unpack, super().pieces()))
 
     def stage(
         self, slots: int | Array, shape: tuple[int, ...], cells: Cells, weights: Array | None
     ) -> list[Operation]:
-        (keys, outcomes), kept, _ = cells
+        scores, outcomes = cells.coords[0].ravel(), cells.coords[1].ravel()
         operations: list[Operation] = []
-        if isinstance(slots, int):
-            shifts, by_row = self.shifts(slots)[slots : slots + 1], None
-            if kept is None and len(keys) > self.max_bins and not (shifts.all() and self.hashed):
-                raised = np.maximum(shifts, self._sampled_shifts(keys))
-                operations, shifts = [(shifts.__setitem__, ..., raised)], raised
+        self.prepare_for(weights)
+        hashed = self.hashed_for(self.shape)
+        if not isinstance(slots, int):
+            where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
         else:
-            shifts, by_row = self.shifts(kernels.tables.extent(slots)[1]), slots
-        series, bins = np.empty(keys.shape, np.int64), np.empty(keys.shape, np.int64)
-        kernels.curves.coarsen(keys, outcomes, by_row, shifts, series, bins)
-        coords, source = (series.ravel(), bins.ravel()), None
-        if kept is not None:
-            coords, source = (coords[0][kept], coords[1][kept]), kept // self.columns
-        elif self.columns > 1 and (by_row is not None or weights is not None):
-            source = np.arange(len(keys)).repeat(self.columns)
-        return operations + super().stage(slots, self.shape, Cells(coords, source), weights)
+            where = slots, None, self.shifts(slots)[slots : slots + 1]
+            if self.columns == 1 and len(scores) >= _RANGES_PAY_FROM and outcomes.max() < 2:
+                shifts, pieces, rest = self._count_ranges(slots, scores, outcomes, weights)
+                operations = [(where[2].__setitem__, ..., shifts), (self.spilled.extend, pieces)]
+                where = slots, None, shifts.reshape(1, 1, 2)
+                scores, outcomes, weights = (
+                    scores[rest],
+                    outcomes[rest],
+                    None if weights is None else weights[rest],
+                )
+        numbers = hashed.interner.run(
+            kernels.curves.intern, len(scores), scores, outcomes, self.folded, *where
+        )
+        weights = weights if weights is None or self.columns == 1 else weights.repeat(self.columns)
+        return [*operations, self.addition(self.hashed_for(self.shape).values, numbers, weights)]
 
-    def _sampled_shifts(self, keys: Array) -> Array:
-        sample = np.sort(keys[:: max(1, len(keys) // (2 * self.max_bins))].T, axis=1)
-        first = np.zeros(sample.shape, bool)
-        first[:, 0] = True
-        return _least_shifts(sample.ravel(), first.ravel(), self.max_bins).astype(np.uint8)
+    def _count_ranges(
+        self, slot: int, scores: Array, outcomes: Array, weights: Array | None
+    ) -> tuple[Array, list[Entries], Array]:
+        """Count most of a large batch without hashing, in a range of bins for each outcome.
+
+        Returns the shifts that this proves, the entries, and the rows that are left.
+        """
+        shifts, size = self._shifts[slot, 0].copy(), power_of_two(4 * min(self.max_bins, 2**18) + 64)
+        guesses = [
+            self._guess_range(scores, outcomes, outcome, int(shifts[outcome]), size) for outcome in (0, 1)
+        ]
+        guessed, firsts = np.array(guesses).T.copy()
+        outside = np.ones(len(scores), bool)
+
+        def count(start: int, stop: int) -> Array:
+            counts = (
+                np.zeros((2 * size + 1, 3), np.float64)
+                if weights is not None
+                else np.zeros((2 * size + 1, 1), np.int32)
+            )
+            share = scores[start:stop], outcomes[start:stop], None if weights is None else weights[start:stop]
+            kernels.curves.count_ranges(
+                *share, self.folded, guessed, firsts, as_counted(counts), outside[start:stop]
+            )
+            return counts
+
+        pieces = []
+        if (firsts != _NO_RANGE).any():
+            both = sum(spread(count, len(scores), _RANGES_PAY_FROM))[:-1].reshape(2, size, -1)  # type: ignore[index]
+            for outcome, (counts, (shift, first)) in enumerate(zip(both, guesses, strict=True)):
+                proven = shift == shifts[outcome]
+                while np.count_nonzero(counts[:, 0]) > self.max_bins and first % 2 == 0 and shift < 63:
+                    counts, shift, first, proven = counts[::2] + counts[1::2], shift + 1, first // 2, True
+                if not proven:  # The guess may be too coarse.
+                    outside |= outcomes == outcome
+                    continue
+                shifts[outcome], used = shift, (counts[:, 0] != 0).nonzero()[0]
+                coords = np.full(len(used), slot), np.full(len(used), outcome * 64 + shift), used + first
+                values = counts[used]
+                pieces.append(Entries(coords, values if weights is not None else values.astype(np.int64)))
+        return shifts, pieces, outside.nonzero()[0]
+
+    def _guess_range(
+        self, scores: Array, outcomes: Array, outcome: int, known: int, size: int
+    ) -> tuple[int, int]:
+        """The shift and first bin with which `size` bins span a sample, but for its ends, such as 0 and 1."""
+        stride = len(scores) // _SAMPLE
+        sample = scores[::stride][outcomes[::stride] == outcome]
+        keys = np.sort(to_keys(sample, "probability" if self.folded else "raw"))
+        keys = keys[1:][keys[1:] != keys[:-1]]
+        if len(keys) < 8 or not (
+            known or len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample)
+        ):
+            return known, _NO_RANGE
+        low, high = int(keys[1]), int(keys[-3])
+        shift = known or ((high - low) // size).bit_length()
+        middle = (low + high) // 2 if (high - low) >> shift < size else int(keys[len(keys) // 2])
+        return shift, max((middle >> shift) - size // 2, _NO_RANGE + 64) // 64 * 64
 
 
 def _unpack(piece: Entries) -> Entries:
     slots, series, bins = piece.coords
-    shifts = series >> 1 & 63
-    return Entries((slots, series >> 7, bins << shifts, series & 1, shifts), piece.values)
-
-
-def coarsen(entries: Entries, max_bins: int) -> Entries:
-    """The canonical form of histograms whose entries may be repeated, or too fine."""
-    entries = add_repeats(entries)
-    if not entries.size:
-        return entries
-    *owners, keys, outcomes, shifts = entries.coords
-    first = starts_of_runs(*owners)
-    starts = first.nonzero()[0]
-    sizes = np.diff(starts, append=entries.size)
-    needed = np.maximum.reduceat(shifts, starts)
-    if sizes.max() > max_bins:
-        needed = np.maximum(needed, _least_shifts(keys, first, max_bins))
-    needed = needed.repeat(sizes)
-    if (needed == shifts).all():
-        return entries
-    return add_repeats(Entries((*owners, keys >> needed << needed, outcomes, needed), entries.values))
-
-
-def _least_shifts(keys: Array, first: Array, max_bins: int) -> Array:
-    """For each run of sorted keys, which starts where `first` is true."""
-    differing = np.zeros(len(keys), np.uint64)
-    np.bitwise_xor(keys[1:], keys[:-1], out=differing[1:].view(np.int64))
-    differing[first] = 0
-    # Neighbours part at every shift below this bit length. Clearing the second bit stops rounding up.
-    lengths = np.frexp((differing & ~(differing >> 1)).astype(np.float64))[1]
-    starts = first.nonzero()[0]
-    sizes = np.diff(starts, append=len(keys))
-    crowded = sizes > max_bins
-    rows = np.where(crowded, np.cumsum(crowded), 0)  # Runs that are short enough share row 0.
-    partings = np.bincount((rows * 65).repeat(sizes) + lengths, minlength=65 * (rows.max() + 1)).reshape(
-        -1, 65
-    )
-    bins = 1 + partings[:, :0:-1].cumsum(axis=1)
-    return np.where(crowded, (bins > max_bins).sum(axis=1)[rows], 0)
+    shifts = series & 63
+    return Entries((slots, series >> 7, series >> 6 & 1, bins << shifts, shifts), piece.values)

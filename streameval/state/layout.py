@@ -9,12 +9,14 @@ class TableSpec(NamedTuple):
     """`None` in `shape` is an axis of learnt labels.
 
     `sums` is how many float sums follow the rows, weight and squares of each cell. With `max_bins` the
-    table is a score histogram, whose coordinates are column, key, outcome and shift.
+    table is a score histogram, whose coordinates are column, outcome, key and shift; `folded` says
+    that its scores are probabilities.
     """
 
     shape: tuple[int | None, ...]
     sums: int = 0
     max_bins: int = 0
+    folded: bool = False
 
 
 class Steps(NamedTuple):

@@ -78,16 +78,19 @@ class Part:
             self._seen = sum_by(owners, np.concatenate([rows.rows, base.expired.rows]), owners.max() + 1)
         for table, entries in zip(tables, base.tables, strict=True):
             if isinstance(table, Histogram) and entries.coords[-1].any():
-                coarse = entries.take(starts_of_runs(*entries.coords[:-3]) & (entries.coords[-1] > 0))
-                groups = group_codes.take(coarse.coords[-5]) if layout.max_groups else 0
-                slots = self.slots(coarse.coords[0] if layout.steps else 0, groups)
-                table.shifts(int(np.max(slots)))[slots, coarse.coords[-4]] = coarse.coords[-1]
+                coarse = entries.take(starts_of_runs(*entries.coords[:-2]) & (entries.coords[-1] > 0))
+                *leading, columns, outcomes, _, shifts = coarse.coords
+                groups = group_codes.take(leading[-1]) if layout.max_groups else 0
+                slots = self.slots(leading[0] if layout.steps else 0, groups)
+                table.shifts(int(np.max(slots)))[slots, columns, outcomes] = shifts
         if self._slots is not None:
             occupied = np.count_nonzero(starts_of_runs(*rows.coords[: layout.leading_axes]))
             self._most_slots = len(self._slots) + int(occupied) + _SPARE_SLOTS
 
     def slot(self, step: int, group: int) -> int:
-        return group if self._slots is None else int(self._slots.number(np.array([step]), np.array([group]))[0])
+        return (
+            group if self._slots is None else int(self._slots.number(np.array([step]), np.array([group]))[0])
+        )
 
     def slots(self, steps: int | Array, groups: int | Array) -> int | Array:
         if self._slots is None:
@@ -172,16 +175,16 @@ class Part:
         return merging and self._staged_rows >= MAX_ROWS
 
     @property
-    def most_entries(self) -> int:
+    def _most_entries(self) -> int:
         """Repeats and old steps may double the state before it is summed, so that summing stays linear."""
-        return 3 * self._base_size + _SPARE_ENTRIES - self._merged_size
+        return 5 * self._base_size // 4 + _SPARE_ENTRIES - self._merged_size
 
     @property
     def is_cluttered(self) -> bool:
         clutter = 0
         for table in self._tables:
             clutter += table.clutter
-        return clutter > self.most_entries or (
+        return clutter > self._most_entries or (
             self._slots is not None and len(self._slots) > self._most_slots
         )
 

@@ -15,6 +15,7 @@ FLOAT_TYPES: tuple[FloatType, ...] = ("float16", "bfloat16", "float32", "float64
 HALF_BITS = 0x3FE0000000000000
 ONE_BITS = 0x3FF0000000000000
 INFINITY_BITS = 0x7FF0000000000000
+_ZERO_GAP = 2**53  # Keeps exactly 0 out of the bin of the tiniest probabilities.
 
 
 def to_keys(scores: Array, scale: Scale) -> Array:
@@ -22,7 +23,8 @@ def to_keys(scores: Array, scale: Scale) -> Array:
     scores = np.asarray(scores, np.float64)
     if scale != "probability":
         return _signed_bits(scores)
-    return np.where(scores > 0.5, HALF_BITS - _signed_bits(1 - scores), _signed_bits(scores) - HALF_BITS)
+    lower = _signed_bits(scores) - HALF_BITS - (scores <= 0) * _ZERO_GAP
+    return np.where(scores > 0.5, HALF_BITS - _signed_bits(1 - scores), lower)
 
 
 def _signed_bits(values: Array) -> Array:
@@ -53,7 +55,8 @@ def from_keys(keys: Array, scale: Scale) -> Array:
     """The inverse of `to_keys`. A key between those of two floats gives one of the two."""
     if scale != "probability":
         return _from_signed_bits(keys)
-    return np.where(keys > 0, 1 - _from_signed_bits(HALF_BITS - keys), _from_signed_bits(keys + HALF_BITS))
+    lower = np.where(keys < -HALF_BITS, np.minimum(keys + HALF_BITS + _ZERO_GAP, 0), keys + HALF_BITS)
+    return np.where(keys > 0, 1 - _from_signed_bits(HALF_BITS - keys), _from_signed_bits(lower))
 
 
 def _from_signed_bits(bits: Array) -> Array:

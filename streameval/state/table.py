@@ -67,23 +67,22 @@ class Table:
         self.width = 3 + spec.sums if spec.sums else 1
         self.dense: Dense | None = None
         self.hashed: Hashed | None = None
-        self._spilled: list[Entries] = []
+        self.spilled: list[Entries] = []
         self._credit = credit
 
     @property
     def clutter(self) -> int:
         """How many entries might be repeats."""
-        return sum(piece.size for piece in self._spilled) if self._spilled else 0
+        return sum(piece.size for piece in self.spilled) if self.spilled else 0
 
     def pieces(self) -> list[Entries]:
-        return self._spilled + [held.entries() for held in (self.dense, self.hashed) if held is not None]
+        return self.spilled + [held.entries() for held in (self.dense, self.hashed) if held is not None]
 
     def stage(
         self, slots: int | Array, shape: tuple[int, ...], cells: Cells, weights: Array | None
     ) -> list[Operation]:
         coords, source, amounts = cells
-        if weights is not None and self.width == 1:
-            self._spilled, self.dense, self.hashed, self.width = Table.pieces(self), None, None, 3
+        self.prepare_for(weights)
         size = len(coords[0])
         if not size:
             return []
@@ -104,12 +103,19 @@ class Table:
             positions = hashed.interner.number(minors, majors)
             values = self.hashed_for(shape).values
         if amounts is None:
-            kernel, values = kernels.tables.add_rows, as_counted(values)
-        else:
-            kernel, weights = kernels.tables.add_amounts, amounts
-            if amounts.shape[1] < self.width:
-                weights = amounts.repeat(self.width, axis=1)
-        return [(kernel.prepare((positions[:0], weights, values), size), positions, weights, values)]
+            return [self.addition(values, positions, weights)]
+        amounts = amounts if amounts.shape[1] == self.width else amounts.repeat(self.width, axis=1)
+        add = kernels.tables.add_amounts.prepare((positions[:0], amounts, values), size)
+        return [(add, positions, amounts, values)]
+
+    def prepare_for(self, weights: Array | None) -> None:
+        if weights is not None and self.width == 1:
+            self.spilled, self.dense, self.hashed, self.width = Table.pieces(self), None, None, 3
+
+    def addition(self, values: Array, positions: Array, weights: Array | None) -> Operation:
+        values = as_counted(values)
+        add = kernels.tables.add_rows.prepare((positions[:0], weights, values), len(positions))
+        return add, positions, weights, values
 
     def dense_for(self, low: int, high: int, shape: tuple[int, ...], rows: int) -> Dense | None:
         """The dense block, moved to hold these slots if the rows so far have earned that."""
@@ -130,14 +136,14 @@ class Table:
             return None
         self._credit -= len(slots) * cells
         moved = Dense(slots, shape, self._zeros(len(slots) * cells))
-        self._spilled, self.dense = self._spill(dense), moved
+        self.spilled, self.dense = self._spill(dense), moved
         return moved
 
     def hashed_for(self, shape: tuple[int, ...]) -> Hashed:
         """The hash table, with a row of values for every key that it has room for."""
         hashed = self.hashed
         if hashed is None or hashed.shape != shape:
-            self._spilled, self.hashed = self._spill(hashed), Hashed(shape, Interner(), self._zeros(0))
+            self.spilled, self.hashed = self._spill(hashed), Hashed(shape, Interner(), self._zeros(0))
             hashed = self.hashed
         if len(hashed.values) < hashed.interner.capacity:
             values = self._zeros(hashed.interner.capacity)
@@ -146,7 +152,7 @@ class Table:
         return hashed
 
     def _spill(self, held: Dense | Hashed | None) -> list[Entries]:
-        return self._spilled if held is None else [*self._spilled, held.entries()]
+        return self.spilled if held is None else [*self.spilled, held.entries()]
 
     def _zeros(self, cells: int) -> Array:
         return np.zeros((cells, self.width), np.int64 if self.width == 1 else np.float64)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streameval.state.coarsening import coarsen
 from streameval.state.entries import Array, Entries, add_repeats, concatenate, starts_of_runs
-from streameval.state.histogram import coarsen
 from streameval.state.keys import in_order
 from streameval.state.layout import Layout, TableSpec
 
