@@ -132,8 +132,8 @@ def main() -> None:
         rows.append(f"| {result.name} | {result.figure} | {result.verdict} |")
         print(rows[-1], flush=True)
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "torchmetrics", "numpy", "numba"))
-    card = f"`make bench-gpu` times one `update`. Measured on an {torch.cuda.get_device_name()}, with {packages}."
-    report.write_section("gpu", "CUDA tensors", "\n".join([card, "", *rows]))
+    machine = f"`make bench-gpu` measured one `update` on an {torch.cuda.get_device_name()}, with {packages}."
+    report.write_section("gpu", "CUDA tensors", "\n".join([machine, "", *rows]))
 
 
 if __name__ == "__main__":

@@ -37,11 +37,12 @@ def read(plan: Plan, batch: DeviceBatch, now: float) -> list[Reading] | Batch:
     """
     if not batch.is_here(batch.y_pred) or not math.prod(batch.y_pred.shape):
         raise NotReducible
-    wishes, arguments = _counts(plan, batch), ("time", "group")
+    wishes = _counts(plan, batch)
+    arguments = _ALL_BUT_SCORES if wishes is None else ("time", "group")
     if wishes is None:
         if _takes_labels(plan) and batch.y_pred.ndim == 2 and _shapes(plan.parts[0][0], batch).axis:
             return _as_labels(plan, batch)
-        wishes, arguments = [_WISHES[leaf.kind](leaf, batch) for leaf, _ in plan.parts], _ALL_BUT_SCORES
+        wishes = [_WISHES[leaf.kind](leaf, batch) for leaf, _ in plan.parts]
     host, fetched = batch.fetch([array for wish in wishes for array in wish.arrays], arguments)
     readings, copies = [], iter(fetched)
     for (_, layout), wish in zip(plan.parts, wishes, strict=True):
@@ -125,12 +126,16 @@ def _counts(plan: Plan, batch: DeviceBatch) -> list[Wish] | None:
     if math.prod(batch.shape("y_true")) < LEAST_ROWS_TO_COUNT or batch.sample_weight is not None:
         return None
     keys = (batch.time, *(batch.group if isinstance(batch.group, tuple) else (batch.group,)))
-    if plan.in_order or any(getattr(key, "shape", ()) or isinstance(key, list | tuple) for key in keys):
+    if plan.in_order or not all(map(_is_single, keys)):
         return None
     try:
         return [_count(leaf, batch) for leaf, _ in plan.parts]
     except NotReducible:
         return None
+
+
+def _is_single(key: Any) -> bool:
+    return isinstance(key, str) or not getattr(key, "shape", hasattr(key, "__len__"))
 
 
 def _count(leaf: Any, batch: DeviceBatch) -> Wish:

@@ -1,5 +1,6 @@
 """The few operations on a device that array libraries spell differently. None but `fetch` waits for it."""
 
+import importlib
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -143,8 +144,10 @@ class CuPy(Backend):
         return array.astype(dtype, copy=False)
 
     def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
-        *queued, last = arrays
-        return [*(array.get(blocking=False) for array in queued), last.get()]
+        pinned = importlib.import_module("cupyx").empty_pinned  # A copy to other memory would wait.
+        copies = [array.get(out=pinned(array.shape, array.dtype), blocking=False) for array in arrays]
+        self.xp.cuda.get_current_stream().synchronize()
+        return copies
 
 
 _known: dict[type, type[Backend] | None] = {}

@@ -14,6 +14,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Tenso
 
 import streameval as se
 from streameval.integrations.lightning import PooledMetrics
+from tests.integrations.manual import run_blocks
 from tests.streams import close, counted
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -147,6 +148,28 @@ def test_two_callbacks_with_chosen_names():
         "val_all_top/top1_accuracy": sk.accuracy_score(truth, predicted),
     }
     assert logged == close(expected, 1e-7)
+
+
+class Plain(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 3)
+
+    configure_optimizers = Classifier.configure_optimizers
+
+    def forward(self, features):
+        return self.layer(features)
+
+    def training_step(self, batch):
+        return torch.nn.functional.cross_entropy(self.layer(batch[0]), batch[1])
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loader = DataLoader(TensorDataset(*dataset(37).tensors[1:]), 8)
+    names = run_blocks("inference.md", "lightning", Classifier=Plain, train_loader=loader, val_loader=loader)
+    m = names["metrics"].totals["val"].compute()
+    assert (m.count, m["f1_macro"]) == close((37, names["best"].best_model_score.item()), 1e-7)
 
 
 class Backwards(BatchSampler):

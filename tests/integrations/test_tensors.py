@@ -3,6 +3,7 @@
 `gpu.py` runs `DeviceChecks` on a real GPU. Here, arrays on the CPU pretend to be on one.
 """
 
+import array as stdlib_array
 import gc
 import subprocess
 import sys
@@ -343,6 +344,11 @@ class DeviceChecks:
         make = partial(make.func, labels, class_axis=1)
         assert_same(counted(make(), labels[TRUTH], place(LOGITS)), counted(make(), labels[TRUTH], LOGITS))
         assert LOGITS.shape not in fetches[0] and len(fetches) == 1
+
+    def test_keys_by_row_need_no_shape(self, place):
+        make, keys = lambda: se.Grouped(matrix()), stdlib_array.array("q", TRUTH.ravel() % 2)
+        ours = counted(make(), place(TRUTH.ravel()), place(BEST.ravel()), group=keys)
+        assert ours == counted(make(), TRUTH.ravel(), BEST.ravel(), group=keys)
 
     def test_the_prediction_may_be_on_the_host(self, place):
         assert counted(by_pixel(), place(TRUTH), LOGITS) == counted(by_pixel(), TRUTH, LOGITS)

@@ -12,6 +12,7 @@ from sklearn import metrics as sk
 
 import streameval as se
 from streameval.integrations.transformers import ComputeMetrics
+from tests.integrations.manual import run_blocks
 from tests.streams import close
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -121,6 +122,15 @@ def test_a_refused_evaluation_leaves_nothing_behind(tmp_path):
     with pytest.raises(se.InputError, match="NaN"):
         evaluator.evaluate([*rows, {"input_ids": torch.ones(16).long(), "labels": 0}])
     assert evaluator.evaluate(rows)["eval_count"] == 21
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = tiny(transformers.DistilBertForSequenceClassification)
+    rows = examples(lambda random, _: random.integers(3))
+    names = run_blocks("inference.md", "transformers", model=model, collator=collate, dataset=rows)
+    expected = sk.accuracy_score([row["labels"] for row in rows], np.argmax(logits_of(model.cpu(), rows), 1))
+    assert names["metrics"].total.compute().accuracy() == close(expected)
 
 
 def test_the_sentiment_example(capsys, monkeypatch):
