@@ -18,7 +18,7 @@ from streameval.accumulators.plan import (
 from streameval.errors import InputError
 from streameval.inputs.batch import Batch, show, to_numbers, to_values
 from streameval.inputs.labels import Labels, checked, to_column
-from streameval.inputs.pairs import Pairs, class_scores
+from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE, positive_scores
 from streameval.snapshots import ConfusionSnapshot, Period
 from streameval.state.entries import Entries
@@ -108,6 +108,7 @@ class _ConfusionLeaf(Leaf):
 
     most_scores = 2**22
     has_own_shortcut = True
+    reads_scores = False
 
     def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
         self.threshold, self.scale, self.miss = (
@@ -124,6 +125,15 @@ class _ConfusionLeaf(Leaf):
         else:
             table, max_labels = TableSpec((None, None)), settings["max_labels"]
         super().__init__("ConfusionMatrix", labels, settings, (table,), max_labels)
+
+    def align(self, batch: Batch) -> Pairs:
+        truth, pred = batch.values("y_true"), batch.values("y_pred")
+        one_row = (
+            not (truth.shape or self.one_score or isinstance(pred, Column))
+            and pred.dtype.kind == "f"
+            and pred.size > 1
+        )
+        return read_pairs(batch, self.labels, self.class_axis, "classes" if one_row else "anything")
 
     def count(self, batch: Batch, aligned: Pairs, pooled: bool) -> Counted:
         (rows, truth, axis), labels = aligned, self.labels

@@ -5,8 +5,6 @@ import time as clock
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
-
 from streameval.accumulators import on_device, staging
 from streameval.accumulators.backlog import SCALARS, Backlog
 from streameval.accumulators.plan import Plan, Shortcut
@@ -28,8 +26,8 @@ _CLOSED = Shortcut(lambda *_: False, lambda: False)
 class Counter:
     """The changing state of an accumulator. A `scratch` one counts one thread's share of a large batch.
 
-    A scalar row joins the backlog; a plain batch takes the leaf's shortcut; a large one is cut into
-    chunks for scratch counters; and all else, with all refusals, takes the general route of `staging`.
+    A plain batch takes the leaf's shortcut; a scalar row or a small batch joins the backlog; a large one is
+    cut into chunks for scratch counters; and all else, with all refusals, takes the general route.
     """
 
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = (), scratch: bool = False) -> None:
@@ -44,9 +42,8 @@ class Counter:
             for (_, layout), base in zip(self._plan.parts, bases, strict=True)
         ]
         self._shortcut, self._parts, self._backlog = _CLOSED, parts, Backlog(self._plan)
-        self._step: tuple[float, float] | None = (
-            None  # In a window: when the shortcut's step starts and ends.
-        )
+        # In a window: when the shortcut's step starts and ends.
+        self._step: tuple[float, float] | None = None
 
     def update(
         self,
@@ -70,22 +67,24 @@ class Counter:
                     return
                 except KeyError:
                     pass
-            self._count_row(y_true, y_pred, sample_weight, time, group)
-            return
-        if time is None and (group is ABSENT or group is None):
+            now = clock.time()
             with self._lock:
+                if not self._backlog.hold_row(y_true, y_pred, sample_weight, time, group, now):
+                    self._count_whole(Batch(y_true, y_pred, sample_weight, None, time, group), now)
+            return
+        with self._lock:
+            if time is None and (group is ABSENT or group is None):
                 step = self._step
                 in_step = step is None or step[0] <= clock.time() < step[1]
                 if in_step and self._shortcut.add(y_true, y_pred, sample_weight, mask):
                     return
-        if (type(y_pred) is not ndarray or type(y_true) is not ndarray) and (
-            backend_of(y_pred) or backend_of(y_true)
-        ):
-            self._count_from_device(
-                DeviceBatch(y_true, y_pred, sample_weight, mask, time, group), clock.time()
-            )
-            return
-        self._count(Batch(y_true, y_pred, sample_weight, mask, time, group), clock.time())
+            arguments, now = (y_true, y_pred, sample_weight, mask, time, group), clock.time()
+            if self._backlog.hold_batch(arguments, now):
+                return
+        if backend_of(y_pred) or backend_of(y_true):
+            self._count_from_device(DeviceBatch(*arguments), now)
+        else:
+            self._count(Batch(*arguments), now)
 
     def _count_from_device(self, batch: DeviceBatch, now: float) -> None:
         with batch.backend.scope():
@@ -93,7 +92,8 @@ class Counter:
                 reduced = on_device.read(self._plan, batch, now)
                 if isinstance(reduced, Batch):
                     return self._count_fetched(reduced)
-                return self._change(lambda index, part: part.stage(reduced[index]), merging=False)
+                self._change(lambda index, part: part.stage(reduced[index]), merging=False)
+                return None
             except (NotReducible, InputError):
                 batch.forget()  # Only the batch as it came can word a refusal.
             self._count_fetched(batch.fetch((), ARGUMENTS)[0])
@@ -101,14 +101,6 @@ class Counter:
     def _count_fetched(self, batch: Batch) -> None:
         options = {name: getattr(batch, name) for name in ARGUMENTS[2:]}
         Counter.update(self, batch.y_true, batch.y_pred, **options)
-
-    def _count_row(self, y_true: Any, y_pred: Any, weight: Any, time: Any, group: Any) -> None:
-        now = clock.time()
-        with self._lock:
-            if not self._backlog.hold(y_true, y_pred, weight, time, group, now):
-                batch = Batch(y_true, y_pred, weight, None, time, group)
-                if self._count_whole(batch, now):
-                    self._backlog.remember(batch)
 
     def _count(self, batch: Batch, now: float) -> None:
         plan = self._plan
@@ -133,11 +125,13 @@ class Counter:
 
             self._absorb(spread(count_share, length_of(batch), size // 2 or 1), merging=False)
 
-    def _count_whole(self, batch: Batch, now: float) -> bool:
-        """The general route. Says whether every member had rows to count."""
+    def _count_whole(self, batch: Batch, now: float) -> None:
+        """The general route."""
         readings = staging.read(self._plan, batch, now)
-        self._change(lambda index, part: part.stage(readings[index]), merging=False)
-        return all(reading.size for reading in readings)
+        with self._lock:
+            keys_stay = self._change(lambda index, part: part.stage(readings[index]), merging=False)
+            if keys_stay and not self._scratch and all(reading.size for reading in readings):
+                self._backlog.remember(batch.arguments, self._parts)
 
     def _count_chunks(self, batch: Batch, now: float, starts: range) -> None:
         for start in starts:
@@ -167,17 +161,24 @@ class Counter:
     def _absorb(self, states: Sequence[Sequence[Tally]], merging: bool) -> None:
         self._change(lambda index, part: part.stage_merge([tallies[index] for tallies in states]), merging)
 
-    def _change(self, stage: staging.Stage, merging: bool) -> None:
+    def _change(self, stage: staging.Stage, merging: bool) -> bool:
         with self._lock:
             if self._backlog:
                 self._clear_backlog()
-            self._apply(stage, merging)
+            return self._apply(stage, merging)
 
-    def _apply(self, stage: staging.Stage, merging: bool, *also: Operation) -> None:
-        shortcut, part, self._shortcut = self._shortcut, self._parts[0], _CLOSED
-        staging.apply(self._parts, stage, merging, self._backlog.forget, also)
-        if self._parts[0] is part and shortcut.is_current():
+    def _apply(self, stage: staging.Stage, merging: bool, *also: Operation) -> bool:
+        """Says whether every label and group that was known still is."""
+        shortcut, before, self._shortcut = self._shortcut, self._parts[:], _CLOSED
+        try:
+            staging.apply(self._parts, stage, merging, also)
+        finally:
+            same_parts = self._parts == before
+            if not same_parts and self._plan.has_limits:
+                self._backlog.forget()
+        if same_parts and shortcut.is_current():
             self._shortcut = shortcut
+        return same_parts or not self._plan.has_limits
 
     def _clear_backlog(self) -> None:
         for readings, remove in self._backlog.readings():

@@ -7,7 +7,7 @@ import numpy as np
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.direct import direct_call
-from streameval.accumulators.plan import Counted, Leaf, Shortcut, axis_setting, one_of, whole_number
+from streameval.accumulators.plan import Counted, Leaf, Shortcut, Span, axis_setting, one_of, whole_number
 from streameval.inputs.arrays import FLOATS
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
@@ -97,6 +97,13 @@ class _CurvesLeaf(Leaf):
         if self.scale == "logit":
             return log_odds(scores, by_class.top(rows)), "float64", outcomes
         return scores, batch.float_type(), outcomes
+
+    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
+        if not self.multilabel:
+            return super().spans(part, truth, pred)
+        return (
+            (Span(0, 1, whole=True), Span(*SCORE_RANGE[self.scale])) if truth.ndim == pred.ndim == 2 else None
+        )
 
     def snapshot(self, view: View, period: Period | None) -> CurvesSnapshot:
         (totals, bins), classes = view.tables, self.labels.classes()

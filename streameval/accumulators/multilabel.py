@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, threshold_setting
+from streameval.accumulators.plan import Counted, Leaf, Span, axis_setting, one_of, threshold_setting
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import Multilabel
@@ -15,6 +15,7 @@ from streameval.inputs.scores import SCORE_RANGE
 from streameval.snapshots import MultilabelSnapshot, Period
 from streameval.state.entries import Array, sum_by
 from streameval.state.layout import TableSpec
+from streameval.state.part import Part
 from streameval.state.score_keys import FloatType, Scale, cut
 from streameval.state.table import Cells
 from streameval.state.tally import Tally
@@ -83,10 +84,9 @@ class _MultilabelLeaf(Leaf):
         return Multilabel(batch, self.labels, self.class_axis)
 
     def count(self, batch: Batch, aligned: Multilabel, pooled: bool) -> Counted:
-        size, scored = aligned.rows.size, self.settings["threshold"] is not None
+        scored = self.settings["threshold"] is not None
         if aligned.is_sparse and not scored:
-            rows, labels, kinds = aligned.sparse_outcomes()
-            fp, fn, tp = np.bincount((kinds - 1) * size + rows, minlength=3 * size).reshape(3, size)
+            (rows, labels, kinds), (fp, fn, tp) = aligned.sparse_outcomes()
             return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
         cuts = self.cuts(batch.float_type()) if scored else None
         outcomes, (fp, fn, tp), by_label = aligned.outcomes(cuts, self.settings["scores"])
@@ -94,9 +94,14 @@ class _MultilabelLeaf(Leaf):
             cells = Cells(by_label.nonzero(), amounts=by_label[by_label != 0][:, None])
         else:
             found = (outcomes.ravel() != 0).nonzero()[0]
-            rows = found // self.width
-            cells = Cells((found - rows * self.width, outcomes.ravel().take(found) & 3), rows)
+            sources = found // self.width
+            cells = Cells((found - sources * self.width, outcomes.ravel().take(found) & 3), sources)
         return Counted([Cells((tp, fp, fn)), cells])
+
+    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
+        indicators, scores = Span(0, 1, whole=True), Span(*SCORE_RANGE[self.settings["scores"]])
+        both = indicators, indicators if self.settings["threshold"] is None else scores
+        return both if truth.ndim == pred.ndim == 2 else None
 
     def snapshot(self, view: View, period: Period | None) -> MultilabelSnapshot:
         (rows, cells), threshold = view.tables, self.settings["threshold"]

@@ -1,5 +1,6 @@
 """The frozen settings of an accumulator: a leaf, or a combinator over other plans."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,9 +11,9 @@ import numpy as np
 from streameval.errors import MergeError
 from streameval.inputs.batch import Batch, show
 from streameval.inputs.labels import Labels
-from streameval.inputs.pairs import read_pairs
 from streameval.inputs.scores import SCORE_RANGE
 from streameval.snapshots import Period, Snapshot
+from streameval.state.entries import Array
 from streameval.state.layout import Layout, TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import Scale
@@ -27,6 +28,15 @@ class Shortcut(NamedTuple):
 
     add: Callable[[Any, Any, Any, Any], bool]
     is_current: Callable[[], bool]
+
+
+class Span(NamedTuple):
+    """The numbers from `low` to `high`, or only the `whole` ones, and `also` one more."""
+
+    low: float
+    high: float
+    whole: bool = False
+    also: float = math.nan
 
 
 class Counted(NamedTuple):
@@ -59,6 +69,7 @@ class Plan:
         self.takes_one_score = all(leaf.one_score for leaf, _ in parts)
         self.most_scores = min(leaf.most_scores for leaf, _ in parts)
         self.most_rows = min(leaf.most_rows for leaf, _ in parts)
+        self.has_limits = any(layout.max_labels or layout.max_groups for _, layout in parts)
         self.class_axes = {leaf.class_axis for leaf, _ in parts}
         self.depth: int = (kind == "Collection") + max(
             (member.depth for member in members.values()), default=0
@@ -94,6 +105,7 @@ class Leaf(Plan, ABC):
     most_rows = 2**17
     has_own_shortcut = False
     one_score = False  # Whether a prediction is the positive class's score.
+    reads_scores = True  # Of all classes; False if only their order matters.
     has_positive = True
 
     def __init__(
@@ -110,9 +122,9 @@ class Leaf(Plan, ABC):
             del settings["pos_label"]
         super().__init__(kind, settings, {}, [(self, Layout(tables, max_labels))])
 
+    @abstractmethod
     def align(self, batch: Batch) -> Any:
         """Match the arguments up. The result has the kept `rows`, and is passed to `count`."""
-        return read_pairs(batch, self.labels, self.class_axis)
 
     @abstractmethod
     def count(self, batch: Batch, aligned: Any, pooled: bool) -> Counted:
@@ -124,6 +136,18 @@ class Leaf(Plan, ABC):
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         """Whether loaded tables, each sound by itself, could have come from the same rows."""
         return True
+
+    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
+        """Values of the truth and the predictions that this part is sure to accept, in batches like this."""
+        ids, ignored = self.labels.ids, self.labels.ignore_index
+        if ids is None:
+            ids = range(pred.shape[1]) if pred.size > truth.size else part.indexes[0].keys
+        if truth.ndim > 1 or not isinstance(ids, range):
+            return None
+        labels = Span(0, len(ids) - 1, whole=True)
+        scores = Span(*SCORE_RANGE[self.settings["scores"] if self.one_score or self.reads_scores else "raw"])
+        actual = labels._replace(also=ignored) if isinstance(ignored, int) else labels
+        return actual, scores if self.one_score or pred.size > truth.size else labels
 
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
         """A faster way into this slot, for as long as it is current. About `rows` rows are waiting."""

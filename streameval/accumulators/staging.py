@@ -61,9 +61,7 @@ def _read(parts: Sequence[Any], batch: Batch, now: float) -> list[Reading]:
     return readings
 
 
-def apply(
-    parts: list[Part], stage: Stage, merging: bool, on_doubt: Callable[[], None], also: Sequence[Operation]
-) -> None:
+def apply(parts: list[Part], stage: Stage, merging: bool, also: Sequence[Operation]) -> None:
     """Change all parts or none. When `merging`, the limits on labels and groups do not apply."""
     operations = list(also)
     try:
@@ -71,7 +69,6 @@ def apply(
             part = parts[index]
             staged = stage(index, part)
             if part.is_doubtful(merging):
-                on_doubt()
                 staged = [(parts.__setitem__, index, _try_on_copy(part, index, stage, merging))]
             operations += staged
     except BaseException:

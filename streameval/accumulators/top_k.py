@@ -46,7 +46,7 @@ class _TopKLeaf(Leaf):
     """One table, by rank from 0. Rank `k` stands for all beyond."""
 
     most_scores = 2**22
-    has_positive = False
+    has_positive = reads_scores = False
     has_own_shortcut = True
 
     def align(self, batch: Batch) -> Pairs:

@@ -1,9 +1,11 @@
 """Whatever holds the values, as a NumPy array or a coded column; without a copy where that can be."""
 
 import array
+import contextlib
+import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,7 @@ def convert(value: Any) -> Values:
     return converter(value)
 
 
-def _view(value: Any) -> Array | None:
+def view(value: Any) -> Array | None:
     """Plain numbers, cheaply and in their own float type, or else None."""
     try:
         return _views[type(value)](value)
@@ -43,17 +45,17 @@ def _view(value: Any) -> Array | None:
 
 def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> tuple[Any, ...] | None:
     """The four as arrays, the last two flat with one value a row; or None. Weights need a `weighted` table."""
-    if type(truth) is not ndarray and (truth := _view(truth)) is None:
+    if type(truth) is not ndarray and (truth := view(truth)) is None:
         return None
-    if type(pred) is not ndarray and (pred := _view(pred)) is None:
+    if type(pred) is not ndarray and (pred := view(pred)) is None:
         return None
     if weights is not None:
-        weights = weights if type(weights) is ndarray else _view(weights)
+        weights = weights if type(weights) is ndarray else view(weights)
         if not weighted or weights is None or weights.shape != truth.shape or weights.dtype not in FLOATS:
             return None
         weights = weights.ravel()
     if mask is not None:
-        mask = mask if type(mask) is ndarray else _view(mask)
+        mask = mask if type(mask) is ndarray else view(mask)
         if mask is None or mask.shape != truth.shape or mask.dtype not in INTEGERS:
             return None
         if mask.dtype.kind != "b" and np.bitwise_or.reduce(mask, axis=None) >> 1:
@@ -64,9 +66,14 @@ def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> 
 
 def library_of(value: Any) -> str:
     """The package of the value's class or of a base class, so that no framework has to be imported."""
-    if isinstance(value, list | tuple):
-        return "list"
-    packages = (base.__module__.partition(".")[0] for base in type(value).__mro__)
+    return _library_of_type(type(value))
+
+
+@functools.lru_cache(256)
+def _library_of_type(kind: type) -> str:
+    if issubclass(kind, list | tuple):
+        return "column" if kind is Column else "list"
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next((package for package in packages if package in _CONVERTERS), "")
 
 
@@ -103,15 +110,11 @@ def _from_list(values: Any) -> Values:
 
 
 def _view_list(values: Any) -> Array | None:
-    if not values or type(values[0]) not in (int, bool):
-        return None
-    try:
-        return np.frombuffer(bytearray(values), np.uint8)
-    except (TypeError, ValueError):
-        try:
-            return np.frombuffer(array.array("q", values), np.int64)
-        except (TypeError, OverflowError):
-            return None
+    first = type(values[0]) if values else None
+    for code in "Bq" if first is int or first is bool else "d" if first is float else "":
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # Much faster than np.asarray.
+            return np.frombuffer(bytearray(values) if code == "B" else array.array(code, values), code)
+    return None
 
 
 def _from_torch(tensor: Any) -> Values:
@@ -141,8 +144,10 @@ def _from_pandas(values: Any) -> Values:
         return _from_numpy(values.to_numpy())
     values = getattr(values, "array", values)
     if hasattr(values, "categories"):
-        keys = [*values.categories.tolist(), None]
-        return Column(values.codes.astype(np.int64) % len(keys), keys, tight=False)
+        codes, keys = values.codes, values.categories.tolist()
+        if codes.min(initial=0) < 0:
+            return Column(codes + np.int64(1), [None, *keys], tight=False)
+        return Column(codes, keys, tight=False)
     if getattr(values, "tz", None) is not None:
         return values.tz_convert(None).to_numpy()
     if getattr(values.dtype, "storage", None) == "pyarrow":
@@ -216,8 +221,8 @@ def _from_arrow(values: Any) -> Values:
 
 
 def _view_arrow(values: Any) -> Array | None:
-    if getattr(values, "num_chunks", 0) == 1:
-        values = values.chunk(0)
+    if hasattr(values, "num_chunks") and (values.num_chunks == 1 or len(values) <= 2**18):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if not type(values).__name__.startswith(("Int", "UInt", "Float", "Double")) or not hasattr(
         values, "__dlpack__"
     ):
@@ -242,6 +247,8 @@ def _from_other(values: Any) -> Values:
             values = np.from_dlpack(values) if on_host else np.from_dlpack(values, device="cpu")
         except RuntimeError as error:  # For a type that NumPy lacks; newer releases raise BufferError.
             raise BufferError(error) from error
+    elif isinstance(values, Iterator | Set | Mapping | ValuesView):
+        raise TypeError("give a list, or an array")
     elif isinstance(values, str):
         return Column(np.zeros((), np.int64), [values])
     return _from_numpy(np.asarray(values))
@@ -249,6 +256,7 @@ def _from_other(values: Any) -> Values:
 
 _CONVERTERS: dict[str, Callable[[Any], Values]] = {
     "jaxlib": _from_other,
+    "column": lambda column: column,
     "list": _from_list,
     "numpy": _from_numpy,
     "pandas": _from_pandas,

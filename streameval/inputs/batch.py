@@ -15,6 +15,7 @@ from streameval.state.score_keys import FloatType
 
 Shared = TypeVar("Shared")
 
+EXACT_FLOATS = 2**53 - 1  # Beyond, a float no longer names one integer.
 MAX_WEIGHT = 1e290  # Sums of such weights stay finite.
 
 
@@ -37,6 +38,10 @@ class Batch:
         self.y_true, self.y_pred, self.sample_weight = y_true, y_pred, sample_weight
         self.mask, self.time, self.group = mask, time, group
         self._shared: dict[Any, Any] = {}
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.y_true, self.y_pred, self.sample_weight, self.mask, self.time, self.group
 
     def shared(self, make: Callable[..., Shared], *arguments: Any) -> Shared:
         """`make(self, *arguments)`, worked out once."""
@@ -93,7 +98,19 @@ def to_numbers(values: Values, argument: str) -> Array:
         return values
     if values.dtype.kind == "M":
         raise InputError("these are times, not numbers", argument)
-    return values.astype(np.float32 if values.dtype.char == "e" else np.float64)
+    numbers = values.astype(np.float32 if values.dtype.char == "e" else np.float64)
+    if argument == "y_pred" and values.itemsize > 4:  # Rounding could make different scores tie.
+        rounded = (
+            np.abs(numbers) > EXACT_FLOATS
+            if values.dtype.kind in "iu"
+            else (numbers < values) | (numbers > values)
+        )
+        if rounded.any():
+            at = tuple(np.argwhere(np.atleast_1d(rounded))[0].tolist())
+            raise InputError(
+                f"{np.atleast_1d(values)[at]} does not fit a float64: convert or rescale it", argument, at
+            )
+    return numbers
 
 
 def as_vector(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -142,7 +159,7 @@ class Rows:
         )
         if not self.size:
             return None
-        if not kernels.scores.all_within(weights, 0.0, MAX_WEIGHT):
+        if not kernels.tables.within(weights, 0.0, MAX_WEIGHT, False, math.nan):
             index = first_true(~((weights >= 0) & (weights.astype(np.float64) <= MAX_WEIGHT)))
             rule = (
                 f"at most {MAX_WEIGHT}: scale them down"

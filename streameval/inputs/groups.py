@@ -15,7 +15,7 @@ from streameval.state.keys import Column, Interner
 def read_groups(batch: Batch, rows: Rows) -> Column:
     """One key for each kept row, or one for all."""
     group = batch.group
-    if not isinstance(group, tuple):
+    if type(group) is Column or not isinstance(group, tuple):
         return _read_column(_values(group), rows)
     if not group:
         raise InputError("an empty tuple is no key", "group")
@@ -37,6 +37,8 @@ def _values(group: Any) -> Values:
 
 
 def _read_column(values: Values, rows: Rows) -> Column:
+    if len(values.shape) > len(rows.shape) and values.shape[-1] > 1:
+        raise InputError(f"its shape is {values.shape}: give several columns as a tuple of columns", "group")
     column = to_column(values)
     codes = rows.beside(column.codes, "group")
     if column.keys is None:

@@ -10,13 +10,12 @@ import numpy as np
 from streameval import kernels
 from streameval.errors import InputError
 from streameval.inputs.arrays import Values, convert, library_of
-from streameval.inputs.batch import Rows, first_true, show
+from streameval.inputs.batch import EXACT_FLOATS, Rows, first_true, show
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array
-from streameval.state.keys import Column, kinds_of
+from streameval.state.keys import Column, kinds_of, translate
 
 MAX_DECLARED = 10_000_000
-_EXACT_FLOATS = 2**53 - 1
 
 
 class NotALabel(NamedTuple):
@@ -41,7 +40,7 @@ def to_key(value: Any) -> Label | NotALabel | None:
         return None
     if not (isinstance(value, Integral) or float(value).is_integer()):
         return NotALabel(f"{show(value)} is not a whole number")
-    if not isinstance(value, Integral) and abs(float(value)) > _EXACT_FLOATS:
+    if not isinstance(value, Integral) and abs(float(value)) > EXACT_FLOATS:
         return NotALabel(f"{show(value)} is too large for a float to name one integer")
     whole = int(value)  # type: ignore[call-overload]
     return whole if -(2**63) <= whole < 2**64 else NotALabel(f"{show(value)} does not fit 64 bits")
@@ -73,11 +72,11 @@ def to_column(values: Values) -> Column:
         return Column(values.view(np.uint8))
     if kind == "i" or (kind == "u" and values.itemsize < 8):
         return Column(values)
-    if kind in "uf":
-        with np.errstate(invalid="ignore"):
-            whole = values.astype(np.int64)
-        most = _EXACT_FLOATS if kind == "f" else 2**63 - 1
-        if (whole == values).all() and -most <= whole.min(initial=0) and whole.max(initial=0) <= most:
+    if kind in "uf" and values.dtype.char != "g":
+        whole, most = np.empty(values.shape, np.int64), EXACT_FLOATS if kind == "f" else 2**63 - 1
+        if kernels.tables.to_whole(
+            (values.astype("f4") if values.itemsize == 2 else values).ravel(), most, whole.ravel()
+        ):
             return Column(whole)
     keys, codes = np.unique(values, return_inverse=True)
     return Column(codes.reshape(values.shape), keys)  # type: ignore[arg-type]
@@ -201,7 +200,7 @@ class Labels:
                 index = first_true(refused)
                 raise rows.refusal(self._why_unknown(keys[codes[index]], argument), argument, index)
             found = [count if position is None else position for position in found]
-        return np.array(found, np.int32).take(codes)
+        return translate(codes, np.array(found))
 
     def _why_unknown(self, key: Label, argument: str) -> str:
         assert self.ids is not None

@@ -10,8 +10,8 @@ from streameval import kernels
 from streameval.errors import InputError
 from streameval.inputs import strings
 from streameval.inputs.arrays import library_of
-from streameval.inputs.batch import Batch, Rows, first_true, read_mask, show, to_numbers
-from streameval.inputs.labels import Labels
+from streameval.inputs.batch import Batch, Rows, first_true, read_mask, show, to_numbers, to_values
+from streameval.inputs.labels import Labels, to_column
 from streameval.inputs.scores import SCORE_RANGE, check_scores
 from streameval.state.entries import Array
 from streameval.state.keys import Column
@@ -67,21 +67,19 @@ class Multilabel:
         listed = isinstance(self._truth, Listed) and isinstance(self._pred, Listed)
         return listed and self._cell_mask is None
 
-    def sparse_outcomes(self) -> tuple[Array, Array, Array]:
-        """The row, label and outcome of each cell that is no true negative."""
-        truth, pred = (self._cells(argument) for argument in ("y_true", "y_pred"))
-        self._check_indicators(truth[2], "y_true", truth[:2])
-        self._check_indicators(pred[2], "y_pred", pred[:2])
-        codes = [
-            np.unique((row * self._width + label)[values == 1] * 4 + bit)
-            for (row, label, values), bit in ((truth, 2), (pred, 1))
-        ]
-        merged = np.sort(np.concatenate(codes), kind="stable")
-        cells, outcomes = merged >> 2, merged & 3
-        both = (cells[1:] == cells[:-1]).nonzero()[0]
-        outcomes[both] = 3
-        cells, outcomes = np.delete(cells, both + 1), np.delete(outcomes, both + 1)
-        return *np.divmod(cells, self._width), outcomes
+    def sparse_outcomes(self) -> tuple[Array, Array]:
+        """The row, label and outcome of each cell that is no true negative; and each row's fp, fn and tp."""
+        listed: list[Array] = []
+        for argument in "y_true", "y_pred":
+            rows, labels, values = self._cells(argument)
+            if not (values == 1).all():
+                self._check_indicators(values, argument, (rows, labels))
+                rows, labels = rows[values == 1], labels[values == 1]
+            listed += rows, labels
+        cells = np.empty((3, len(listed[0]) + len(listed[2])), np.int32)
+        by_row = np.zeros((3, self.rows.size), np.int32)
+        written = kernels.multilabel.read_sparse(*listed, np.zeros(self._width, np.uint8), cells, by_row)
+        return cells[:, :written], by_row
 
     def outcomes(self, cuts: Array | None, scale: Scale) -> Outcomes:
         """Of the scores that reach `cuts`, or of indicators if there are none."""
@@ -117,20 +115,30 @@ class Multilabel:
         value = getattr(self._batch, argument)
         if library_of(value) == "scipy" and value.ndim == 2 and self._labels.ignore_index is None:
             self._check_width(value.shape, argument)
-            matrix = value.tocsr(copy=True)
-            matrix.sum_duplicates()
-            rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+            matrix = value.tocsr()
+            if not matrix.has_canonical_format:
+                matrix = matrix.copy()
+                matrix.sum_duplicates()
+            rows = np.arange(matrix.shape[0], dtype=np.int32).repeat(np.diff(matrix.indptr))
             return Listed(matrix.shape, rows, matrix.indices, matrix.data)
         if (tags := _tags_of(value)) is not None:
-            if any(isinstance(row, str) or not hasattr(row, "__len__") for row in tags):
-                row = next(
-                    at for at, row in enumerate(tags) if isinstance(row, str) or not hasattr(row, "__len__")
-                )
+            if wrong := {
+                kind for kind in set(map(type, tags)) if issubclass(kind, str) or not hasattr(kind, "__len__")
+            }:
+                row = next(at for at, tags_of_row in enumerate(tags) if type(tags_of_row) in wrong)
                 raise InputError(f"{show(tags[row])} is not a set of tags", argument, (row,))
             rows = np.arange(len(tags)).repeat(np.fromiter(map(len, tags), np.int64, len(tags)))
-            column = strings.from_objects(list(itertools.chain.from_iterable(tags)))
+            flat = list(itertools.chain.from_iterable(tags))
+            column = (
+                to_column(to_values(flat, argument))
+                if flat and type(flat[0]) is int
+                else strings.from_objects(flat)
+            )
             return Listed((len(tags), self._width), rows, column, np.ones(len(rows), np.uint8))
-        values = self._batch.values(argument)
+        try:
+            values = self._batch.values(argument)
+        except InputError as error:
+            raise InputError(f"{error.reason}; give rows of label numbers as sets", argument) from None
         self._labels.check_columns(value, argument)
         plain = not isinstance(values, Column) and values.dtype.char not in "egM"
         return self._labels_last(values if plain else to_numbers(values, argument), argument)  # type: ignore[arg-type]

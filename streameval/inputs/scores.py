@@ -96,7 +96,7 @@ def refuse_nan(reduced: Array, rows: Rows) -> Array:
 def check_scores(scores: Array, scale: Scale, rows: Rows, dropped: Array | None = None) -> Array:
     """Refuse NaN, and probabilities that are none. `scores` has the kept rows, and maybe columns."""
     low, high = SCORE_RANGE[scale]
-    if not kernels.scores.all_within(scores.ravel(), low, high):
+    if not kernels.tables.within(scores.ravel(), low, high, False, math.nan):
         wide = scores.astype(np.float64)
         wrong = ~((wide >= low) & (wide <= high))
         found = np.argwhere(wrong if dropped is None else wrong & ~dropped)

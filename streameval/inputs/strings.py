@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval import kernels
 from streameval.state.entries import Array
-from streameval.state.keys import Column, Interner
+from streameval.state.keys import Column, Interner, tighten
 
 _KERNEL_PAYS_FROM = 1024
 
@@ -52,9 +52,4 @@ def _code(offsets: Array, gap: int, data: Array) -> tuple[Array, Array]:
     """Each string's code, and a row for each code."""
     interner = Interner(1024)
     codes = interner.run(kernels.text.intern, len(offsets) - 1, offsets, gap, data)
-    examples = np.full(len(interner), -1)
-    kernels.text.find_examples(codes, examples)
-    whole = examples >= 0
-    if not whole.all():
-        codes, examples = (whole.cumsum() - 1).take(codes), examples[whole]
-    return codes, examples
+    return tighten(codes, len(interner))

@@ -76,10 +76,13 @@ def _to_microseconds(values: Values) -> Array:
         return values.astype("M8[us]").view(np.int64)
     if values.dtype.kind == "b":
         return np.full(values.shape, _NO_TIME)
-    seconds = np.clip(np.nan_to_num(values.astype(np.float64), nan=-np.inf), -9e12, 9e12)
-    whole = np.floor(seconds)
-    fraction = np.minimum(np.rint((seconds - whole) * SECOND), SECOND - 1)
-    return np.asarray(whole.astype(np.int64) * SECOND + fraction.astype(np.int64))
+    microseconds, seconds = np.empty(values.shape, np.int64), np.array(values, np.float64)
+    whole = np.floor(np.fmin(np.fmax(seconds, -9e12, out=seconds), 9e12, out=seconds))  # NaN goes low.
+    seconds -= whole
+    seconds *= SECOND
+    np.minimum(np.rint(seconds, out=seconds), SECOND - 1, out=seconds)
+    np.multiply(whole, SECOND, out=microseconds, dtype=np.int64, casting="unsafe")
+    return np.add(microseconds, seconds, out=microseconds, dtype=np.int64, casting="unsafe")
 
 
 def _from_object(value: Any) -> int:

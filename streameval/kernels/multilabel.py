@@ -63,3 +63,36 @@ def read(
             for kind in range(3):
                 by_row[kind, row] += fields >> kind * FIELD_BITS & _MOST
     return good
+
+
+@kernel("marks", "cells", "by_row")
+def read_sparse(
+    true_rows: Array,
+    true_labels: Array,
+    pred_rows: Array,
+    pred_labels: Array,
+    marks: Array,
+    cells: Array,
+    by_row: Array,
+) -> int:
+    """From the listed cells, sorted by row, write the row, label and outcome of each that is in either list.
+
+    `marks` is a zero for each label. Returns how many there are, and counts each row's fp, fn and tp.
+    """
+    true_at = pred_at = written = 0
+    last = uint64(len(marks) - 1)
+    for row in range(by_row.shape[1]):
+        first = written
+        while true_at < len(true_rows) and true_rows[true_at] == row:
+            label = min(uint64(true_labels[true_at]), last)
+            cells[1, written] = label
+            written, true_at, marks[label] = written + (marks[label] == 0), true_at + 1, 2
+        while pred_at < len(pred_rows) and pred_rows[pred_at] == row:
+            label = min(uint64(pred_labels[pred_at]), last)
+            cells[1, written] = label
+            written, pred_at, marks[label] = written + (marks[label] == 0), pred_at + 1, marks[label] | 1
+        for cell in range(first, written):
+            cells[0, cell], cells[2, cell] = row, marks[cells[1, cell]]
+            by_row[cells[2, cell] - 1, row] += 1
+            marks[cells[1, cell]] = 0
+    return written

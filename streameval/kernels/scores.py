@@ -75,11 +75,3 @@ def count_ranks(
         if is_kept(truth, mask, ignored, row):
             bump(values, min(ranks[row], len(values) - 1), weight_of(weights, row))
     return True
-
-
-@kernel()
-def all_within(scores: Array, low: float, high: float) -> bool:
-    inside = True
-    for row in range(len(scores)):
-        inside &= (scores[row] >= low) & (scores[row] <= high)
-    return inside

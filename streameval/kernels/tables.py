@@ -1,5 +1,6 @@
 """Finding and adding to the cells of a table."""
 
+import numpy as np
 from numba import float64, int64, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
@@ -59,6 +60,56 @@ def add_amounts(cells: Array, amounts: Array, values: Array) -> None:
         if cell < len(values):
             for column in range(min(amounts.shape[1], values.shape[1])):
                 values[cell, column] += amounts[row, column]
+
+
+@helper
+def _along(cell: int, axis: Array | None, size: int, row: int) -> int:
+    if axis is None:
+        return cell
+    return cell * size + int64(axis[row])
+
+
+@kernel("cells")
+def ravel(
+    cells: Array, base: int, slots: Array | None, first: Array, rows: int, second: Array | None, columns: int
+) -> None:
+    """Flat positions in a table of (slots, rows, columns). `base` is added to each slot."""
+    for row in range(len(cells)):
+        cells[row] = _along(_along(_along(base, slots, 1, row), first, rows, row), second, columns, row)
+
+
+@kernel("out")
+def translate(codes: Array, table: Array, out: Array) -> None:
+    for row in range(len(codes)):
+        out[row] = table[min(uint64(codes[row]), uint64(len(table) - 1))]
+
+
+@kernel("examples")
+def find_examples(numbers: Array, examples: Array) -> None:
+    """For each number, a row that has it."""
+    for row in range(len(numbers)):
+        if uint64(numbers[row]) < len(examples):
+            examples[uint64(numbers[row])] = row
+
+
+@kernel("out")
+def to_whole(values: Array, most: int, out: Array) -> bool:
+    good = True
+    for row in range(len(values)):
+        inside = uint64(abs(values[row])) <= uint64(most) if abs(values[row]) < 1e19 else False
+        out[row] = int64(values[row]) if inside else 0
+        good &= inside & (float64(out[row]) == float64(values[row]))
+    return good
+
+
+@kernel()
+def within(values: Array, low: float, high: float, whole: bool, also: float) -> bool:
+    """Whether all are from `low` to `high`, and `whole` if asked, or else equal `also`."""
+    good = True
+    for row in range(len(values)):
+        value = float64(values[row])
+        good &= ((value >= low) & (value <= high) & (~whole | (np.floor(value) == value))) | (value == also)
+    return good
 
 
 @kernel()

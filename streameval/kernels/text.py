@@ -43,11 +43,3 @@ def intern(
             return int64(row)
         numbers[row] = found - 1
     return len(offsets) - 1
-
-
-@kernel("examples")
-def find_examples(numbers: Array, examples: Array) -> None:
-    """For each number, a row that has it."""
-    for row in range(len(numbers)):
-        if uint64(numbers[row]) < len(examples):
-            examples[uint64(numbers[row])] = row

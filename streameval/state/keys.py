@@ -31,8 +31,23 @@ class Column(NamedTuple):
             return codes, interner.pairs()[1].tolist()
         if self.tight:
             return self.codes, self.keys
-        codes, used = Column(self.codes).distinct()
-        return codes, [self.keys[code] for code in used]
+        codes, examples = tighten(self.codes, len(self.keys))
+        return codes, [self.keys[code] for code in self.codes.take(examples).tolist()]
+
+
+def tighten(codes: Array, count: int) -> tuple[Array, Array]:
+    """Codes below `count`, renumbered in order without gaps, and a row for each."""
+    examples = np.full(count, -1)
+    kernels.tables.find_examples(codes, examples)
+    used = examples >= 0
+    return translate(codes, np.maximum(used.cumsum() - 1, 0)) if not used.all() else codes, examples[used]
+
+
+def translate(codes: Array, table: Array) -> Array:
+    """`table[codes]`, without np.take's widening of the codes."""
+    out = np.empty(len(codes), np.int32)
+    kernels.tables.translate(codes, table, out)
+    return out
 
 
 class Interner:
@@ -107,7 +122,7 @@ class KeyIndex:
         if column.keys is None and self._covers(*kernels.tables.extent(column.codes)):
             return column.codes
         positions, keys = column.distinct()
-        return self.learn(keys).take(positions)
+        return translate(positions, self.learn(keys))
 
     def learn(self, keys: Sequence[Any]) -> Array:
         if not keys:

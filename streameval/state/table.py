@@ -92,15 +92,13 @@ class Table:
         low, high = (slots, slots) if isinstance(slots, int) else kernels.tables.extent(slots)
         dense = self.dense_for(low, high, shape, size)
         if dense is not None:
-            first = dense.slots.start
-            values, positions = dense.values, _ravel(slots - first if first else slots, coords, shape)
+            values, positions = dense.values, _ravel(slots, coords, shape, dense.slots.start, np.int32)
         else:
-            hashed = self.hashed_for(shape)
             majors, minors = (
                 _ravel(slots, coords[:1], shape),
                 _ravel(0, coords[1:] or coords, shape[1:] or shape),
             )
-            positions = hashed.interner.number(minors, majors)
+            positions = self.hashed_for(shape).interner.number(minors, majors)
             values = self.hashed_for(shape).values
         if amounts is None:
             return [self.addition(values, positions, weights)]
@@ -163,15 +161,24 @@ def as_counted(values: Array) -> Array:
     return values.ravel() if values.shape[1] == 1 else values
 
 
-def _ravel(slots: int | Array, coords: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
-    cells = slots
-    for axis, size in zip(coords, shape, strict=False):
-        if isinstance(cells, int):
-            cells = np.add(axis, cells * size, dtype=np.int64) if cells else axis
-        else:
-            cells = np.multiply(cells, size, dtype=np.int64)
-            cells += axis
-    assert not isinstance(cells, int)
+def _ravel(
+    slots: int | Array,
+    coords: tuple[Array, ...],
+    shape: tuple[int, ...],
+    first_slot: int = 0,
+    dtype: Any = np.int64,
+) -> Array:
+    if len(coords) > 2:
+        return _ravel(_ravel(slots, coords[:1], shape, first_slot), coords[1:], shape[1:], 0, dtype)
+    base, by_row = (slots - first_slot, None) if isinstance(slots, int) else (-first_slot, slots)
+    if len(coords) == 1 and by_row is None and not base:
+        return np.ascontiguousarray(coords[0])
+    first, second = (
+        np.ascontiguousarray(coords[0]),
+        np.ascontiguousarray(coords[1]) if len(coords) > 1 else None,
+    )
+    cells = np.empty(len(first), dtype)
+    kernels.tables.ravel(cells, base, by_row, first, shape[0], second, shape[len(coords) - 1])
     return cells
 
 
