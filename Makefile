@@ -1,5 +1,7 @@
 # Every target makes the virtual environment that it needs. PYTHON chooses the interpreter.
 PYTHON ?= python3
+# A variable, since a comma would end an argument of `call`.
+EXTRAS = cli,plot
 .PHONY: test-gpu bench-gpu demo demo-monitor test lint test-integrations bench
 
 # $(call environment,FOLDER,PIP ARGUMENTS)
@@ -15,9 +17,9 @@ endef
 .venv/monitor: pyproject.toml
 	$(call environment,.venv,--editable ".[cli]" --group demo)
 .venv/test: pyproject.toml
-	$(call environment,.venv,--editable ".[cli,plot]" --group test --group lint)
+	$(call environment,.venv,--editable ".[$(EXTRAS)]" --group test --group lint)
 .venv-full/integrations: pyproject.toml
-	$(call environment,.venv-full,--editable ".[cli,plot]" --group integrations)
+	$(call environment,.venv-full,--editable ".[$(EXTRAS)]" --group integrations)
 .venv-full/bench: .venv-full/integrations
 	$(call environment,.venv-full,--group bench)
 .venv-gpu/gpu: pyproject.toml
