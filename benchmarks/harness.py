@@ -168,8 +168,11 @@ def front_runners(peers: Sequence[Contender]) -> list[Contender]:
 
 
 def _first_timing(peer: Contender) -> float:
-    seconds = peer.seconds()
-    return seconds if seconds > 0.02 else min(peer.seconds() for _ in range(3))
+    """The best of a few calls, so that one stall cannot put the fastest peer out."""
+    timings = [peer.seconds(), peer.seconds()]
+    while len(timings) < 10 and sum(timings) < 0.2:
+        timings.append(peer.seconds())
+    return min(timings)
 
 
 def rate_while_polled(update: Callable[[], object], poll: Callable[[], object]) -> tuple[str, bool]:
