@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # A variable, since a comma would end an argument of `call`.
 EXTRAS = cli,plot
-.PHONY: test-gpu bench-gpu demo demo-monitor test lint test-integrations bench
+.PHONY: test-gpu bench-gpu demo demo-monitor test lint fuzz test-integrations bench
 
 # $(call environment,FOLDER,PIP ARGUMENTS)
 define environment
@@ -18,6 +18,8 @@ endef
 	$(call environment,.venv,--editable ".[cli]" --group demo)
 .venv/test: pyproject.toml
 	$(call environment,.venv,--editable ".[$(EXTRAS)]" --group test --group lint)
+.venv/fuzz: .venv/test
+	$(call environment,.venv,--group fuzz)
 .venv-full/integrations: pyproject.toml
 	$(call environment,.venv-full,--editable ".[$(EXTRAS)]" --group integrations)
 .venv-full/bench: .venv-full/integrations
@@ -38,6 +40,9 @@ lint: .venv/test
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+fuzz: .venv/fuzz
+	.venv/bin/python -m tests.fuzz $(or $(SECONDS),60)
 
 test-integrations: .venv-full/integrations
 	.ci/system-packages
