@@ -1,5 +1,6 @@
 """The `streameval` command."""
 
+import gc
 import sys
 
 from streameval.cli.failures import BAD_INPUT
@@ -24,4 +25,7 @@ def main() -> None:
     from streameval.cli.app import app
 
     sys.meta_path.insert(0, _WithoutPandas)
-    app(prog_name="streameval")
+    try:
+        app(prog_name="streameval")
+    finally:
+        gc.freeze()  # Or Python spends a tenth of a short run collecting, as it exits.

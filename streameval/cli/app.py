@@ -34,9 +34,7 @@ class _App(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError as error:
-            if sys.stdout.isatty() or error.filename:
-                raise Failure(str(error)) from None
+        except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
             return PIPE_CLOSED
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +57,9 @@ class Counting:
             name: VALUES for name in (*plan.scores, plan.weight, plan.time) if name and name not in wanted
         }
         for path in plan.files:
-            yield from filter(len, read_file(path, wanted, plan.encoding, self._progress))
+            batches = filter(len, read_file(path, wanted, plan.encoding, self._progress))
+            # A thread that waits on a pipe could not be stopped after a refusal.
+            yield from _read_ahead(batches) if can_reread(path) else batches
 
     def _count(self) -> Counted:
         plan, labels, batches = self._plan, self._labels, self._batches()
@@ -133,3 +136,12 @@ class Counting:
                 raise batch.refuse(error.row, columns[0], reason) from None
             row = "" if error.row is None else f", row {batch.rows[error.row]:,}"
             raise Failure(f"{batch.file}{row}: {reason}") from None
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch while this one is counted."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while batch := coming.result():
+            coming = reader.submit(next, batches, None)
+            yield batch

@@ -34,7 +34,7 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     "--labels", callback=_split, metavar="A,B,...", help="All labels, in order; others are refused."
 )
 @click.option("--pos-label", metavar="LABEL", help="The positive class.")
-@click.option("--threshold", type=float, help="A probability from this up is positive.  [default: 0.5]")
+@click.option("--threshold", type=float, help="The least probability that is positive.  [default: 0.5]")
 @click.option("--logits", is_flag=True, help="The scores are logits, not probabilities.")
 @click.option("--weight", metavar="COL", help="Each row's weight.")
 @click.option("--by", multiple=True, metavar="COL", help="Report on each group; repeatable.")
@@ -50,7 +50,9 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it open."
 )
 @click.option(
-    "--time-format", metavar="FORMAT", help="A pattern such as %d/%m/%Y; or s, ms, us or ns since 1970."
+    "--time-format",
+    metavar="FORMAT",
+    help="A pattern such as %d/%m/%Y; s, ms, us or ns since 1970; or excel.",
 )
 @click.option(
     "--max-labels",

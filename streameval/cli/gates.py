@@ -31,7 +31,7 @@ class Gate:
                 "--require takes a metric, a comparison and a number, in quotes,"
                 f" such as 'f1_macro>=0.8', not {text!r}"
             )
-        self._text, self._name = text.strip(), found[1].strip()
+        self._text, self._name = text.strip(), found[1].strip(" ")
         self._compare, self._bound = COMPARISONS[found[2]], float(found[3])
 
     def judge(self, snapshot: Any) -> Verdict:

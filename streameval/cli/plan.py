@@ -55,7 +55,7 @@ class Plan:
             raise Failure("give either --pred, a column of labels, or --score, a column of scores")
         if self.pred and (self.logits or self.threshold is not None):
             raise Failure("--threshold and --logits go with --score, not with --pred")
-        if len({self.truth, *filter(None, [self.pred]), *self.scores}) < 1 + (len(self.scores) or 1):
+        if len(set(self.scores)) < len(self.scores) or folded(self.truth) & folded(self.pred, *self.scores):
             raise Failure("--truth, --pred and --score must each name a different column")
         if bool(self.time) != bool(self.step) or (self.time_format and not self.time):
             raise Failure("--time and --step go together, such as --time timestamp --step 1h")
@@ -83,17 +83,22 @@ class Plan:
     def scored_labels(self, met: Labels) -> list[str]:
         """The labels that the score columns stand for, from the first labels that were met."""
         names = [str(label) for label in met.values]
+        if not names:
+            raise Failure(
+                f"{listed(self.files)}: there is no row to take the labels from; name them with --labels"
+            )
         if len(self.scores) > 1:
             return self._labels_of_columns(names, met)
         pair = {*met.values, *([met.label(self.pos_label)] if self.pos_label else [])}
         if len(pair) < 2 and pair <= {0, 1}:
             pair = {0, 1}
-        if len(pair) != 2:
-            raise Failure(
-                f"one --score is for two labels, and {self.truth!r} has {listed(names) or 'none'}"
-                + (f" while --pos-label is {self.pos_label!r}" if self.pos_label else "")
-                + ("; name both with --labels" if len(pair) < 2 else "; give a --score for each label")
-            )
+        if len(names) > 2:
+            reason = f"one --score is for two labels, and {names[2]!r} is a third after {listed(names[:2])}"
+            raise Failure(f"{met.places[2]}: {reason}; for more, give a --score for each")
+        if len(pair) > 2:
+            raise Failure(f"--pos-label {self.pos_label!r} is not one of the labels {listed(names)}")
+        if len(pair) < 2:
+            raise Failure(f"{self.truth!r} shows only the label {names[0]!r}; name both with --labels")
         return [str(label) for label in sorted(pair, key=lambda label: (isinstance(label, str), label))]
 
     def _labels_of_columns(self, names: list[str], met: Labels) -> list[str]:

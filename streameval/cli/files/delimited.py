@@ -13,12 +13,11 @@ import pyarrow.csv
 from streameval.cli.failures import Failure, shortened
 from streameval.cli.files.batch import Batch, text_batch
 from streameval.cli.files.header import folded, locate
-from streameval.cli.files.lines import CHUNK, Block, Lines
+from streameval.cli.files.lines import CHUNK, LONGEST_ROW, Block, Lines
 
 SEPARATORS = ",\t;|"
 HEADER_SEARCH = 1_000  # Lines in which the header must start.
 HEADER_HEIGHT = 20  # Lines that a header with line breaks in its names may take.
-LONGEST_FIELD = 1 << 26  # Past this, a quote was never closed.
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Layout:
 
 
 def read_delimited(lines: Lines, wanted: Mapping[str, pa.DataType]) -> Iterator[Batch]:
-    csv.field_size_limit(LONGEST_FIELD)
+    csv.field_size_limit(LONGEST_ROW)  # Past this, a quote was never closed.
     layout = _read_header(lines, wanted)
     while block := lines.block():
         columns = _parse_tidy(block, layout, wanted)

@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from streameval.cli.failures import Failure, listed, shortened
 from streameval.cli.files.batch import MISSING_NUMBERS, Batch
+from streameval.cli.files.header import folded
 
 Label = int | str | None  # None is the group of rows that have no key.
 Distinct = tuple[list[str | None], np.ndarray]  # A column's values as text, and each row's position in them.
 # Codes such as 007 and 2E4 are not numbers, and neither is the ambiguous 1,000.
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,30})(\.\d*(e\d\d?)?|,(?!\d{3}$)\d+)?(e[+-]\d\d?)?", re.I | re.A)
+STRAY_SHARE = 0.01  # Among numbers, words in at most this share of the rows are taken for faults.
 _BOOLEANS = {"false": 0, "true": 1}
 
 
@@ -52,12 +54,15 @@ class Labels:
         self.columns = columns
         self._ignore_case, self._as_text, self._groups = ignore_case, as_text, groups
         self.declared = False
-        self._first_word = ""  # Where the first label stands that is not a number.
+        self._cause = ""  # The value that made the labels text.
         self._start(numeric=False if as_text else None)
 
     def _start(self, numeric: bool | None) -> None:
         self.numeric = numeric
         self.values: list[Label] = []
+        self.places: list[str] = []  # Where each label that was learnt first stands.
+        self._digits: set[int] = set()  # The codes of text labels that look like numbers.
+        self._rows = self._rows_with_words = 0
         self._codes: dict[Label, int] = {}
         self._lookalikes: dict[Label, str] = {}
         self._written: dict[str, dict[str | None, int]] = {column: {} for column in self.columns}
@@ -93,28 +98,38 @@ class Labels:
                 ]
         if new:
             self._learn(batch, parts, sorted(new, key=lambda entry: entry[0]))
-        return [
+        codes = [
             np.array([self._written[column].get(text, 0) for text in written], np.int32).take(indices)
             for column, (written, indices) in parts.items()
         ]
+        all_digits = np.isin(codes, list(self._digits)).all(axis=0).sum() if self._digits else 0
+        self._rows, self._rows_with_words = (
+            self._rows + len(batch),
+            self._rows_with_words + len(batch) - all_digits,
+        )
+        return codes
 
-    def column(self, codes: np.ndarray) -> pa.Array:
+    def column(self, codes: np.ndarray) -> np.ndarray | pa.Array:
         """Codes in the form that `update` takes."""
+        if self.numeric and None not in self._codes:
+            return np.array(self.values, np.int64).take(codes)
         values = pa.array(self.values, pa.int64() if self.numeric else pa.string())
         missing = codes == self._codes[None] if None in self._codes else None
         return pa.DictionaryArray.from_arrays(codes, values, mask=missing)
 
     def conclude(self) -> str | None:
-        """Refuse numbers set against names. Return a note if numbers were read as text."""
-        if self.numeric or self.declared or self._as_text or self._groups:
+        """Refuse doubtful mixtures of numbers and words. Return a note if numbers were read as text."""
+        if not self._digits or not self._rows_with_words or self._as_text:
             return None
-        kinds = [{number(_cleaned(text)) is None for text in seen} for seen in self._written.values()]
+        code = min(set(range(len(self.values))).difference(self._digits))
+        word = f"{self.places[code]}: {shortened(self.values[code])}"
+        kinds = [{code in self._digits for code in set(seen.values())} for seen in self._written.values()]
         if {True} in kinds and {False} in kinds:
-            numbers, names = self.columns if kinds[0] == {False} else self.columns[::-1]
-            raise Failure(f"column {numbers!r} holds numbers and column {names!r} names: {self._first_word}")
-        if any(is_whole(str(label)) for label in self.values):
-            return f"Labels that look like numbers were read as text, because {self._first_word}."
-        return None
+            raise Failure(f"{word} is a name, and column {self.columns[kinds.index({True})]!r} holds numbers")
+        if self._rows_with_words <= max(1, STRAY_SHARE * self._rows):
+            fix = f"if it is a label and no total, unit or error, pass --as-text {self.columns[0]!r}"
+            raise Failure(f"{word} stands among labels that are nearly all numbers; {fix}")
+        return f"{word} is no number, so all labels were read as text."
 
     def _key(self, text: str) -> Label:
         if not text:
@@ -135,11 +150,20 @@ class Labels:
             self._require_filled(batch, parts, MISSING_NUMBERS, ", and --as-text keeps it as a label")
         for (index, column, text), (_, _, written) in zip(cells, new, strict=True):
             key = self._key(text)
+            if not self.declared and len(self.columns) > 1 and _repeats_header(batch, index, column, text):
+                raise batch.refuse(
+                    index,
+                    column,
+                    "this row repeats the header; give joined files one by one, or declare --labels",
+                )
             if key not in self._codes:
                 if text and (reason := self._objection(key, text)):
                     raise batch.refuse(index, column, reason)
                 self._codes[key] = len(self.values)
+                if isinstance(key, str) and (text.isdigit() or number(text) is not None):
+                    self._digits.add(len(self.values))
                 self.values.append(key)
+                self.places.append(batch.place(index, column))
             self._written[column][written] = self._codes[key]
 
     @staticmethod
@@ -161,7 +185,7 @@ class Labels:
             self.numeric = True if any(text for _, _, text in cells) else self.numeric
             return
         index, column, text = words[0]
-        self._first_word = f"{shortened(text)} stands in {batch.place(index, column)}"
+        self._cause = f"{shortened(text)} in row {batch.rows[index]:,}"
         counted_as_numbers, self.numeric = self.numeric, False
         if counted_as_numbers:
             self._start(numeric=False)
@@ -182,8 +206,9 @@ class Labels:
         both, keep = f"{shortened(text)} and {shortened(other)}", "--as-text" if self._groups else "--labels"
         if text.casefold() == other.casefold():
             return f"{both} differ only in case; join them with --ignore-case, or keep both with {keep}"
-        because = "" if isinstance(_likeness(text), str) else f" (they are text because {self._first_word})"
-        return f"{both} may be one value spelled in two ways{because}; correct one, or keep both with {keep}"
+        if isinstance(_likeness(text), int):
+            both += f" are text, as {self._cause} is no number, and"
+        return f"{both} may be one value spelled in two ways; correct it, or keep both with {keep}"
 
 
 def _distinct(values: pa.Array) -> Distinct:
@@ -194,3 +219,8 @@ def _distinct(values: pa.Array) -> Distinct:
         indices = indices.cast(pa.int32()).fill_null(len(written))
         written.append(None)
     return written, indices.to_numpy()
+
+
+def _repeats_header(batch: Batch, index: int, column: str, text: str) -> bool:
+    cells = ((name, str(values[index].as_py()).lstrip("\ufeff")) for name, values in batch.columns.items())
+    return folded(text) == folded(column) and all(folded(cell) == folded(name) for name, cell in cells)

@@ -9,6 +9,7 @@ import numpy as np
 from streameval.cli.failures import Failure
 
 BLOCK = 1 << 21  # Characters read at a time.
+LONGEST_ROW = 1 << 26
 CHUNK = BLOCK // 4  # Bytes that one of Arrow's threads parses.
 
 
@@ -40,9 +41,14 @@ class Lines:
         self._ahead = text
         self._next_row -= text.count("\n")
 
+    def _rest_of_line(self) -> str:
+        if len(rest := self._text.readline(LONGEST_ROW)) == LONGEST_ROW:
+            raise Failure(f"{self.file} has a line of over {LONGEST_ROW:,} characters; give one row a line")
+        return rest
+
     def _numbered(self, size: int) -> Block | None:
         try:
-            text, self._ahead = self._ahead or self._text.read(size) + self._text.readline(), ""
+            text, self._ahead = self._ahead or self._text.read(size) + self._rest_of_line(), ""
             if not text:
                 return None
             if self._next_row == 1:

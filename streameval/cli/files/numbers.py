@@ -18,6 +18,10 @@ def _is_number(text: pa.Array, mark: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(text, pattern))
 
 
+def _point_if_any(text: pa.Array) -> str | None:
+    return "." if pc.any(pc.match_substring(text, ".")).as_py() else None
+
+
 class Numbers:
     """Reads the numbers of one file, which has one decimal mark."""
 
@@ -41,8 +45,7 @@ class Numbers:
         if self.mark == "." or (self.mark is None and batch.separator != ";"):
             with suppress(pa.ArrowInvalid):
                 numbers = text.cast(pa.float64())
-                if self.mark is None and pc.any(pc.match_substring(text, ".")).as_py():
-                    self.mark = "."
+                self.mark = self.mark or _point_if_any(text)
                 return numbers
 
         clean = pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))).fill_null("")
@@ -55,9 +58,11 @@ class Numbers:
             index = int(valid.argmin())
             clash = f" where the decimal mark is {mark!r}" if point[index] or comma[index] else ""
             raise batch.refuse(index, column, f"{shortened(text[index].as_py())} is not a number{clash}")
-        if self.mark is None and (marked := np.asarray(pc.match_substring_regex(clean, "[.,]"))).any():
+        doubtful = "[.,]" if batch.separator == ";" else ","
+        if self.mark is None and (marked := np.asarray(pc.match_substring_regex(clean, doubtful))).any():
             index = int(marked.argmax())
             reason = "may have decimals or thousands; settle it with --decimal . or --decimal ,"
             raise batch.refuse(index, column, f"{text[index].as_py()!r} {reason}")
+        self.mark = self.mark or _point_if_any(clean)
         digits = pc.replace_substring_regex(clean, THOUSANDS[mark], "")
         return pc.replace_substring(digits, ",", ".").cast(pa.float64())

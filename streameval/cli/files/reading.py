@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -18,7 +19,7 @@ from streameval.cli.files.lines import Lines
 # The two forms in which a text file's column can be asked for. The first column must be LABELS.
 LABELS = pa.dictionary(pa.int32(), pa.string())
 VALUES = pa.string()
-PARQUET_CELLS = 1 << 19  # Values in one batch.
+PARQUET_CELLS = 1 << 18  # Values in one batch.
 
 Progress = Callable[[str, float | None], None]
 
@@ -41,7 +42,7 @@ def read_file(path: str, wanted: Mapping[str, Any], encoding: str, progress: Pro
                 return
             if magic == b"PK\x03\x04":
                 raise Failure(f"{file} is a zip archive or a workbook; unpack it, or save it as CSV")
-            lines = Lines(file, gzip.open(raw) if magic[:2] == b"\x1f\x8b" else raw, encoding)
+            lines = Lines(file, gzip.GzipFile(fileobj=raw) if magic[:2] == b"\x1f\x8b" else raw, encoding)
             for batch in (read_json_lines if _is_json(lines) else read_delimited)(lines, wanted):
                 progress(file, raw.tell() / size if size else None)
                 yield batch
@@ -53,7 +54,7 @@ def _is_json(lines: Lines) -> bool:
     text = block.text if (block := lines.block()) else ""
     lines.put_back(text)
     named_so = lines.file.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json"))
-    return text.lstrip().startswith("{") or (named_so and not text.isspace() and bool(text))
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', text) or (named_so and text.strip()))
 
 
 def _read_parquet(path: str, wanted: Mapping[str, Any], progress: Progress) -> Iterator[Batch]:

@@ -11,7 +11,13 @@ from streameval.cli.failures import shortened
 from streameval.cli.files.batch import MISSING_NUMBERS, Batch, is_text
 from streameval.cli.files.numbers import Numbers
 
-UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+UNITS = {  # How numbers of each --time-format become Unix seconds.
+    "s": lambda seconds: seconds,
+    "ms": lambda ticks: ticks / 1e3,
+    "us": lambda ticks: ticks / 1e6,
+    "ns": lambda ticks: ticks / 1e9,
+    "excel": lambda days: ((days - 25_569) * 86_400).round(),  # Its fractions of a day are rounded.
+}
 PLAINLY_SECONDS = (1e8, 1e10)  # From 1973 on; outside lie 20240131, spreadsheet days and milliseconds.
 ISO = "ISO 8601"
 _DATES = [
@@ -50,7 +56,7 @@ class Times:
     def _read_numbers(self, batch: Batch, column: str) -> np.ndarray:
         numbers = self._numbers.read(batch, column).astype(np.float64)
         if self._format:
-            return numbers / UNITS[self._format]
+            return UNITS[self._format](numbers)
         if (odd := (numbers < PLAINLY_SECONDS[0]) | (numbers > PLAINLY_SECONDS[1])).any():
             index = int(odd.argmax())
             reason = "does not look like Unix seconds; say what it is with --time-format"

@@ -1,0 +1,114 @@
+"""Prediction files.
+
+Both sides are whole processes, timed from start to exit, as a user at a terminal would see them.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from benchmarks import data
+from benchmarks.harness import Contender, Gauge, Race
+
+PEER = "pandas with scikit-learn"
+PEER_PROGRAM = """
+import json, sys
+import pandas as pd
+from sklearn import metrics
+
+path, output = sys.argv[1:]
+columns = ["truth", output]
+frame = pd.read_csv(path, usecols=columns) if path.endswith("csv") else pd.read_parquet(path, columns=columns)
+predicted = frame["pred"] if output == "pred" else (frame["score"] >= 0.5).astype(int)
+report = metrics.classification_report(frame["truth"], predicted, output_dict=True)
+answer = [report["accuracy"], report["macro avg"]["f1-score"]]
+if output == "score":
+    answer.append(metrics.roc_auc_score(frame["truth"], frame["score"]))
+print(json.dumps(answer))
+"""
+# A child's peak starts from its parent's size, so a small process has to stand between.
+PEAK_PROGRAM = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+FORMATS = {"CSV": "csv", "Parquet": "parquet"}
+
+
+def _run(*arguments: str) -> object:
+    # An installed package has its bytecode, as pandas has; a checkout must be allowed to write its own.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    done = subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, env=environment)
+    return json.loads(done.stdout)
+
+
+@contextmanager
+def _file(millions: int, form: str, content: str) -> Iterator[str]:
+    rows = millions * 1_000_000
+    if content == "scores":
+        columns = dict(zip(("truth", "score"), data.binary(rows), strict=True))
+    else:
+        labels = pa.array(data.names(10) if content == "text labels" else np.arange(10))
+        columns = dict(zip(("truth", "pred"), map(labels.take, data.labels(rows, 10)), strict=True))
+    table = pa.table({"id": np.arange(rows), **columns})
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, f"predictions.{FORMATS[form]}"))
+        (pyarrow.csv.write_csv if form == "CSV" else pyarrow.parquet.write_table)(table, path)
+        yield path
+
+
+def _command(path: str, output: str) -> list[str]:
+    return ["-m", "streameval", "evaluate", path, "--truth", "truth", f"--{output}", output, "--json"]
+
+
+@contextmanager
+def _contenders(millions: int, form: str, content: str) -> Iterator[list[Contender]]:
+    output, names = "pred", ["accuracy", "f1_macro"]
+    if content == "scores":
+        output, names = "score", ["confusion/accuracy", "confusion/f1_macro", "curves/roc_auc"]
+    with _file(millions, form, content) as path:
+        yield [
+            Contender(
+                "streameval",
+                partial(_run, *_command(path, output)),
+                lambda report: [report["metrics"][name] for name in names],
+            ),
+            Contender(PEER, partial(_run, "-c", PEER_PROGRAM, path, output)),
+        ]
+
+
+def _peaks(form: str, content: str) -> tuple[str, bool]:
+    peaks = []
+    for millions in (1, 10):
+        with _file(millions, form, content) as path:
+            command = _command(path, "score" if content == "scores" else "pred")
+            peaks.append(_run("-c", PEAK_PROGRAM, sys.executable, *command) / 1e6)
+    short, long = peaks
+    return f"{short:.0f} MB, and {long:.0f} MB", long < 500 and long <= 1.15 * short
+
+
+def workloads() -> Iterator[Race | Gauge]:
+    for form in FORMATS:
+        # scikit-learn needs minutes for 10M text labels.
+        for millions, content in (
+            (1, "integer labels"),
+            (10, "integer labels"),
+            (1, "text labels"),
+            (10, "scores"),
+        ):
+            name = f"`evaluate`, {millions}M rows of {form}, {content}"
+            yield Race(name, partial(_contenders, millions, form, content), {PEER: 10}, budget=15)
+        for content in ("integer labels", "scores"):
+            name = f"`evaluate`, peak memory at 1M and 10M rows of {form}, {content}"
+            yield Gauge(name, partial(_peaks, form, content), "under 500 MB, and within 15% of each other")
