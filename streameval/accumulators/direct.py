@@ -44,6 +44,6 @@ def direct_call(kernel: Any, arguments: Arguments, weighted: bool, otherwise: Ad
             known[types] = found
         if not found:
             return otherwise(truth, pred, weights, mask)
-        return found[0](*((truth.ravel(), rows, weights, mask) + found[1]))  # noqa: RUF005 (half the time)
+        return found[0](*((truth.ravel(), rows, weights, mask) + found[1]))
 
     return add

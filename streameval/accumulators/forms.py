@@ -40,7 +40,7 @@ class Form:
             return None
         by_leaf = [leaf.spans(part, truth, pred) for (leaf, _), part in zip(plan.parts, parts, strict=True)]
         groups = [part.indexes[1].keys for part in parts if part.layout.max_groups]
-        spans = (
+        spans: tuple[list[Any], ...] = (
             [found and found[0] for found in by_leaf],
             [found and found[1] for found in by_leaf],
             [Span(0, MAX_WEIGHT)],
@@ -58,7 +58,7 @@ class Form:
                 ):
                     return None
                 dtype = np.dtype("f4") if value.dtype.char == "e" else value.dtype.newbyteorder("=")
-                span = _common(allowed, math.inf if kind == "f" else EXACT_FLOATS)  # type: ignore[arg-type]
+                span = _common(allowed, math.inf if kind == "f" else EXACT_FLOATS)
                 checks.append(
                     Check(argument, dtype, kernels.tables.within.entry(np.zeros(0, dtype), *span), span)
                 )

@@ -116,7 +116,7 @@ class _PairCounter:
         table = np.zeros(
             self.values.shape, np.int32 if len(truth) < 2**31 and not self.weighted else self.values.dtype
         )
-        for start in range(*share, chunk):
+        for start in range(share[0], share[1], chunk):
             rows = slice(start, min(start + chunk, share[1]))
             extras = (None if extra is None else extra[rows] for extra in (weights, mask))
             arguments = truth[rows].ravel(), predictions(start, rows.stop), *extras, *rules, table

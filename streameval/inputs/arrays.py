@@ -44,7 +44,7 @@ def view(value: Any) -> Array | None:
 
 
 def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> tuple[Any, ...] | None:
-    """The four as arrays, the last two flat with one value a row; or None. Weights need a `weighted` table."""
+    """The four as arrays, the last two flat with a value a row; or None. Weights need a `weighted` table."""
     if type(truth) is not ndarray and (truth := view(truth)) is None:
         return None
     if type(pred) is not ndarray and (pred := view(pred)) is None:
@@ -66,7 +66,7 @@ def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> 
 
 def library_of(value: Any) -> str:
     """The package of the value's class or of a base class, so that no framework has to be imported."""
-    return _library_of_type(type(value))
+    return _library_of_type(value.__class__)
 
 
 @functools.lru_cache(256)
@@ -105,13 +105,14 @@ def _from_list(values: Any) -> Values:
     found = _view_list(values)
     if found is None:
         found = np.asarray(values)
-    # NumPy would turn numbers that are mixed with text into text.
-    return _from_numpy(np.array(values, dtype=object) if found.dtype.kind in "US" else found)
+    # NumPy would turn numbers that are mixed with text into text, and 64-bit ids into floats.
+    rounded = type(first) is int and found.dtype.kind == "f" and (np.abs(found) >= 2**53).any()
+    return _from_numpy(np.array(values, dtype=object) if rounded or found.dtype.kind in "US" else found)
 
 
 def _view_list(values: Any) -> Array | None:
     first = type(values[0]) if values else None
-    for code in "Bq" if first is int or first is bool else "d" if first is float else "":
+    for code in "BqQ" if first is int or first is bool else "d" if first is float else "":
         with contextlib.suppress(TypeError, ValueError, OverflowError):  # Much faster than np.asarray.
             return np.frombuffer(bytearray(values) if code == "B" else array.array(code, values), code)
     return None

@@ -92,8 +92,8 @@ def to_numbers(values: Values, argument: str) -> Array:
                 rows = np.argwhere(np.atleast_1d(values.codes) == code)
                 if len(rows):
                     raise InputError(f"{key!r} is not a number", argument, tuple(rows[0].tolist()))
-        numbers = [float(key) if hasattr(key, "__float__") else math.nan for key in values.keys]
-        return np.asarray(np.array(numbers).take(values.codes))
+        floats = [float(key) if hasattr(key, "__float__") else math.nan for key in values.keys]
+        return np.asarray(np.array(floats).take(values.codes))
     if values.dtype.char in "fd":
         return values
     if values.dtype.kind == "M":

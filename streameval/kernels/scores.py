@@ -62,7 +62,7 @@ def rank_rows(scores: Array, truth: Array, out: Array) -> None:
 def count_ranks(
     truth: Array, scores: Array, weights: Array | None, mask: Array | None, ignored: int | None, values: Array
 ) -> bool:
-    """Add a few rows by rank, the last cell taking all beyond it; or for a bad row, none, and return False."""
+    """Add a few rows by rank, the last cell taking all beyond; or for a bad row, none, and return False."""
     ranks = stack(AT_ONCE, np.int32)
     if len(truth) > AT_ONCE:
         return False

@@ -45,6 +45,7 @@ class Histogram(Table):
         operations: list[Operation] = []
         self.prepare_for(weights)
         hashed = self.hashed_for(self.shape)
+        where: tuple[int, Array | None, Array]
         if not isinstance(slots, int):
             where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
         else:
@@ -115,7 +116,7 @@ class Histogram(Table):
         keys = np.sort(to_keys(sample, "probability" if self.folded else "raw"))
         keys = keys[1:][keys[1:] != keys[:-1]]
         if len(keys) < 8 or not (
-            known or len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample)
+            known or (len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample))
         ):
             return known, _NO_RANGE
         low, high = int(keys[1]), int(keys[-3])
