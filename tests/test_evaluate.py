@@ -191,6 +191,7 @@ def test_a_file_with_no_rows_fails_a_gate(tmp_path):
         ("--pred predicted --max-labels 2", "--max-labels"),
         ("--pred predicted --by predicted --max-groups 2", "--max-groups"),
         ("--pred predicted --save no/such/folder", "cannot write"),
+        ("--score p_setosa --threshold 7", "--threshold"),
         ("--score p_setosa --labels a,b,c", "do not fit"),
     ],
 )

@@ -134,6 +134,7 @@ def test_a_quoted_field_may_cross_blocks(block, write, state, monkeypatch):
 LABELS = {
     "numbers": ("1,1.0\nTRUE,1e+00\nfalse,0.00\n-1,+1\n", "", {(1, 1): 2, (0, 0): 1, (-1, 1): 1}),
     "text": ("007,7\nNA,None\ncat,NA\n", "", {("007", "7"): 1, ("NA", "None"): 1, ("cat", "NA"): 1}),
+    "full-width digits": ("１２,12\n", "", {(12, 12): 1}),
     "codes": ("007,7\n010,010\n", "", {("007", "7"): 1, ("010", "010"): 1}),
     "long ids": (f"{2**62},{2**62 + 1}\n", "", {(2**62, 2**62 + 1): 1}),
     "accents": ("caf\u00e9,cafe\u0301\n", "", {("café", "café"): 1}),

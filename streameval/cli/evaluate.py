@@ -34,7 +34,12 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     "--labels", callback=_split, metavar="A,B,...", help="All labels, in order; others are refused."
 )
 @click.option("--pos-label", metavar="LABEL", help="The positive class.")
-@click.option("--threshold", type=float, help="The least probability that is positive.  [default: 0.5]")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="The least probability that is positive.  [default: 0.5]",
+)
 @click.option("--logits", is_flag=True, help="The scores are logits, not probabilities.")
 @click.option("--weight", metavar="COL", help="Each row's weight.")
 @click.option("--by", multiple=True, metavar="COL", help="Report on each group; repeatable.")

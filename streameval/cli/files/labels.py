@@ -16,6 +16,7 @@ Label = int | str | None  # None is the group of rows that have no key.
 Distinct = tuple[list[str | None], np.ndarray]  # A column's values as text, and each row's position in them.
 # Codes such as 007 and 2E4 are not numbers, and neither is the ambiguous 1,000.
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,30})(\.\d*(e\d\d?)?|,(?!\d{3}$)\d+)?(e[+-]\d\d?)?", re.I | re.A)
+_CODE = re.compile("[0-9]+")
 STRAY_SHARE = 0.01  # Among numbers, words in at most this share of the rows are taken for faults.
 _BOOLEANS = {"false": 0, "true": 1}
 
@@ -25,6 +26,8 @@ class TextAfterNumbers(Failure):
 
 
 def number(text: str) -> Decimal | None:
+    if text.isdecimal():
+        text = unicodedata.normalize("NFKC", text)  # Full-width digits.
     if text.lower() in _BOOLEANS:
         return Decimal(_BOOLEANS[text.lower()])
     value = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
@@ -160,7 +163,7 @@ class Labels:
                 if text and (reason := self._objection(key, text)):
                     raise batch.refuse(index, column, reason)
                 self._codes[key] = len(self.values)
-                if isinstance(key, str) and (text.isdigit() or number(text) is not None):
+                if isinstance(key, str) and (_CODE.fullmatch(text) or number(text) is not None):
                     self._digits.add(len(self.values))
                 self.values.append(key)
                 self.places.append(batch.place(index, column))
