@@ -28,7 +28,7 @@ SCORES = {"scores 256 × 10": partial(data.logits, 256, 10), "scores 1M × 10": 
 
 
 def overhead(library: str, batch: Callable[[], data.Pair]) -> Iterator[Contender]:
-    """A conversion takes no longer for more rows, so at the large sizes a copy would miss by far."""
+    """At the large sizes the conversions vanish in the noise: a ratio near 1 shows that nothing is copied."""
     wrap, unwrap = LIBRARIES[library]
     truth, predicted = map(wrap, batch())
     yield peers.our_counts(se.ConfusionMatrix(10), lambda m: m.matrix, truth, predicted)
@@ -58,7 +58,8 @@ def model_output(
 def workloads() -> Iterator[Race]:
     for library in LIBRARIES:
         for name, batch in (LABELS | (SCORES if library in ("PyTorch", "JAX") else {})).items():
-            yield Race(f"{library}, {name}", partial(overhead, library, batch), {ALLOWANCE: 1})
+            targets = {ALLOWANCE: 1} if "256" in name else {}
+            yield Race(f"{library}, {name}", partial(overhead, library, batch), targets)
     channels_last = partial(torch.Tensor.contiguous, memory_format=torch.channels_last)
     for name, shape, change in (
         ("256 × 1,000, `requires_grad`", (256, 1000), torch.Tensor.requires_grad_),

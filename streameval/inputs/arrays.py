@@ -12,7 +12,6 @@ import numpy as np
 from numpy import ndarray
 
 from streameval.inputs import strings
-from streameval.inputs.backends import backend_of
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FloatType
@@ -132,6 +131,13 @@ def _view_torch(tensor: Any) -> Array | None:
     try:
         return (tensor.detach() if tensor.requires_grad else tensor).numpy()
     except (TypeError, RuntimeError):  # Of a type that NumPy lacks.
+        return None
+
+
+def _view_jax(array: Any) -> Array | None:
+    try:
+        return np.asarray(array) if next(iter(array.devices())).platform == "cpu" else None
+    except (TypeError, AttributeError):  # Inside `jit`.
         return None
 
 
@@ -267,7 +273,7 @@ _CONVERTERS: dict[str, Callable[[Any], Values]] = {
     "torch": _from_torch,
 }
 _VIEWS: dict[str, Callable[[Any], Array | None]] = {
-    "jaxlib": lambda array: None if backend_of(array) else np.asarray(array),
+    "jaxlib": _view_jax,
     "list": _view_list,
     "pandas": _view_pandas,
     "polars": _view_polars,

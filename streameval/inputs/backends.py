@@ -94,13 +94,20 @@ class Torch(Backend):
         return scores.gather(-1, columns)
 
     def count(self, cells: Remote, size: int) -> Remote:
-        # On CUDA, `bincount` waits to learn the range. `histc` is told it, but takes integers only there.
-        return cells.histc(size, 0, size) if cells.is_cuda else cells.bincount(minlength=size)
+        # `bincount` would wait to learn the range. Older releases deny `histc` in deterministic mode.
+        if cells.is_cuda and not self.xp.are_deterministic_algorithms_enabled():
+            return cells.histc(size, 0, size)
+        return self.xp.searchsorted(cells.msort(), self.arange(size + 1)).diff()
 
     def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
-        # The copies queue on one stream, so waiting for the last is waiting for all.
-        *queued, last = map(self.constant, arrays)
-        return [*(array.to("cpu", non_blocking=array.is_cuda) for array in queued), last.cpu()]
+        # The copies queue on one stream, so waiting for the last is waiting for all. The others go to
+        # pinned memory, which PyTorch never gives back, so the last is the largest.
+        copies = list(map(self.constant, arrays))
+        *queued, last = sorted(range(len(copies)), key=lambda at: copies[at].nbytes)
+        for at in queued:
+            copies[at] = copies[at].to("cpu", non_blocking=copies[at].is_cuda)
+        copies[last] = copies[last].cpu()
+        return copies
 
 
 class Jax(Backend):
@@ -110,9 +117,10 @@ class Jax(Backend):
 
     @staticmethod
     def is_remote(array: Any) -> bool:
-        if isinstance(array, sys.modules["jax"].core.Tracer):
+        try:
+            return next(iter(array.devices())).platform != "cpu"
+        except TypeError:  # Inside `jit` it is nowhere, and the host says so.
             return False
-        return any(device.platform != "cpu" for device in array.devices())
 
     def scope(self) -> AbstractContextManager[Any]:
         return (self._jax if hasattr(self._jax, "enable_x64") else self._jax.experimental).enable_x64(True)

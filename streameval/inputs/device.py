@@ -66,12 +66,11 @@ class DeviceBatch(Batch):
     def fetch(self, reduced: Sequence[Remote], arguments: Sequence[str]) -> tuple[Batch, list[Any]]:
         """The batch with these arguments on the host, and `reduced` there too, after a single wait."""
         given = {name: getattr(self, name) for name in ARGUMENTS}
-        columns = list(self.group) if isinstance(self.group, tuple) else []
-        wanted = [
-            *reduced,
-            *(value for value in [*map(given.get, arguments), *columns] if self.is_here(value)),
-        ]
-        distinct = {id(array): array for array in wanted}
+        columns = self.group if isinstance(self.group, tuple) else ()
+        distinct = {id(array): array for array in reduced}
+        for value in (*map(given.get, arguments), *columns):
+            if value is not None and self.is_here(value):
+                distinct[id(value)] = value
         copies = dict(zip(distinct, self.backend.fetch(list(distinct.values())), strict=True))
         for name in arguments:
             given[name] = copies.get(id(given[name]), given[name])

@@ -11,6 +11,7 @@ import weakref
 from contextlib import contextmanager
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -135,6 +136,12 @@ def test_channels_last_images():
 def test_a_type_that_dlpack_cannot_bring_is_refused():
     with pytest.raises(se.InputError, match="y_pred: this OnlyDLPack cannot be read"):
         se.Curves().update([0, 1], OnlyDLPack(torch.rand(2).bfloat16()))
+
+
+def test_a_traced_array_is_refused():
+    matrix = counted(se.ConfusionMatrix(2), jnp.arange(2), jnp.arange(2))
+    with pytest.raises(se.InputError, match="cannot be read as an array"):
+        jax.jit(matrix.update)(jnp.arange(2), jnp.arange(2))
 
 
 def test_no_framework_is_imported():
