@@ -55,6 +55,7 @@ class Backlog:
         self._groups: set[Any] = set() if self._plan.grouped else {ABSENT, None}
         self._lowest, self._highest = math.inf, -math.inf
         self._forms: dict[Any, Form | None] = {}
+        self._key_counts: list[tuple[int, int]] = []
 
     def remember(self, arguments: Sequence[Any], parts: Sequence[Part]) -> None:
         """Learn from a call of which every member has counted some rows."""
@@ -68,7 +69,10 @@ class Backlog:
             elif type(pred) in _SCORES:
                 self._lowest, self._highest = min(self._lowest, float(pred)), max(self._highest, float(pred))
         elif found := _as_small_arrays(arguments):
-            self._forms[found[0]] = Form.of(self._plan, parts, found[1])
+            if (key_counts := [part.key_counts for part in parts]) != self._key_counts:
+                self._forms, self._key_counts = {}, key_counts  # Their spans have grown.
+            if found[0] not in self._forms:
+                self._forms[found[0]] = Form.of(self._plan, parts, found[1])
 
     def hold_row(self, truth: Any, pred: Any, weight: Any, time: Any, group: Any, now: float) -> bool:
         if self._plan.takes_one_score:

@@ -3,6 +3,7 @@
 Once the general route has accepted a form, a batch of that form can be refused only for its values.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -59,9 +60,7 @@ class Form:
                     return None
                 dtype = np.dtype("f4") if value.dtype.char == "e" else value.dtype.newbyteorder("=")
                 span = _common(allowed, math.inf if kind == "f" else EXACT_FLOATS)
-                checks.append(
-                    Check(argument, dtype, kernels.tables.within.entry(np.zeros(0, dtype), *span), span)
-                )
+                checks.append(Check(argument, dtype, _within(dtype), span))
             elif value is not None and argument < TIME:
                 return None
         return cls(arguments, checks)
@@ -77,6 +76,11 @@ class Form:
         if joined[GROUP] is None and plan.grouped:
             joined[GROUP] = Column(np.arange(len(sizes)).repeat(sizes), columns[GROUP])
         return joined
+
+
+@functools.cache
+def _within(dtype: Any) -> Any:
+    return kernels.tables.within.entry(np.zeros(0, dtype), *Span(0.0, 0.0))
 
 
 def _common(spans: Sequence[Span], most: float) -> Span:

@@ -10,9 +10,9 @@ from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import Counted, Leaf, Span, axis_setting, one_of, threshold_setting
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
-from streameval.inputs.multilabel import Multilabel
+from streameval.inputs.multilabel import CUTS_AT_LEAST, Multilabel
 from streameval.inputs.scores import SCORE_RANGE
-from streameval.snapshots import MultilabelSnapshot, Period
+from streameval.snapshots import CUTS_AT_LEAST, MultilabelSnapshot, Period
 from streameval.state.entries import Array, sum_by
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part
@@ -78,7 +78,8 @@ class _MultilabelLeaf(Leaf):
             cut(value, self.settings["scores"], float_type)
             for value in np.ravel(self.settings["threshold"]).tolist()
         ]
-        return np.resize(np.array(cuts, np.float64 if float_type == "float64" else np.float32), self.width)
+        repeats = (CUTS_AT_LEAST // self.width + 1) * self.width // len(cuts)
+        return np.tile(np.array(cuts, np.float64 if float_type == "float64" else np.float32), repeats)
 
     def align(self, batch: Batch) -> Multilabel:
         return Multilabel(batch, self.labels, self.class_axis)

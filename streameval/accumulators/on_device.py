@@ -92,7 +92,9 @@ def _multilabel(leaf: Any, batch: DeviceBatch) -> Wish:
         or shape[axis] != leaf.width
     ):
         raise NotReducible
-    cuts = leaf.cuts(batch.float_type()).reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
+    cuts = leaf.cuts(batch.float_type())[: leaf.width].reshape(
+        -1, *[1] * (len(shape) - 1 - axis % len(shape))
+    )
     indicators = device.compare(batch, batch.backend.upload(cuts), leaf.settings["scores"])
     plain = copy.copy(leaf)
     plain.settings = leaf.settings | {"threshold": None}

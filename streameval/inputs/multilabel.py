@@ -17,6 +17,7 @@ from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import Scale
 
+CUTS_AT_LEAST = 2048  # Thresholds are repeated to this length, so that short rows vectorise.
 IGNORED = 4  # The other outcomes of a cell are 2 × truth + prediction.
 
 
@@ -82,34 +83,37 @@ class Multilabel:
         return cells[:, :written], by_row
 
     def outcomes(self, cuts: Array | None, scale: Scale) -> Outcomes:
-        """Of the scores that reach `cuts`, or of indicators if there are none."""
-        return self._compare(self._dense("y_pred") if cuts is None else self._scores(), cuts, scale)
+        """Of the scores that reach `cuts`, or of indicators if there are none. `cuts` may span several rows."""
+        cells = self._compare(self._dense("y_pred") if cuts is None else self._scores(), cuts, scale)
+        bits, by_row = kernels.multilabel.FIELD_BITS, np.zeros((3, len(cells)), np.int32)
+        packed = np.zeros((len(cells) // (2**bits - 1) + 1, self._width), np.int64)
+        kernels.multilabel.tally(cells, by_row, packed)
+        by_label = np.zeros((self._width, 4), np.int64)
+        for fields in packed:
+            by_label[:, 1:] += fields[:, None] >> (0, bits, 2 * bits) & 2**bits - 1
+        if self._cell_mask is not None or self._labels.integer_ignored is not None:
+            by_label[:, 0] = (cells == IGNORED).sum(axis=0)
+        return Outcomes(cells, by_row, by_label)
 
     def scores(self, scale: Scale) -> tuple[Array, Array]:
         """Each cell's score, and its truth: 0, 1, or 2 if it is ignored."""
         scores = self._scores()
-        return scores, self._compare(scores, np.zeros(self._width, scores.dtype), scale).cells >> 1
+        return scores, self._compare(scores, np.zeros(CUTS_AT_LEAST, np.float32), scale) >> 1
 
     def _scores(self) -> Array:
         return to_numbers(self._dense("y_pred"), "y_pred")
 
-    def _compare(self, pred: Array, cuts: Array | None, scale: Scale) -> Outcomes:
-        truth, bits = self._dense("y_true"), kernels.multilabel.FIELD_BITS
-        mask = None if self._cell_mask is None else np.ascontiguousarray(self.rows.pick(self._cell_mask))
-        cells, by_row = np.empty(truth.shape, np.uint8), np.zeros((3, len(truth)), np.int64)
-        packed = np.zeros((len(truth) // (2**bits - 1) + 1, self._width), np.int64)
-        rules = mask, self._labels.integer_ignored, cuts, *SCORE_RANGE[scale]
-        if not kernels.multilabel.read(truth, pred, *rules, cells, by_row, packed):
+    def _compare(self, pred: Array, cuts: Array | None, scale: Scale) -> Array:
+        truth, ignored = self._dense("y_true"), self._labels.integer_ignored
+        mask = None if self._cell_mask is None else self.rows.pick(self._cell_mask).ravel()
+        cells, period = np.empty(truth.shape, np.uint8), truth.size if cuts is None else len(cuts)
+        rules = mask, math.nan if ignored is None else float(ignored), cuts, period, *SCORE_RANGE[scale]
+        if not kernels.multilabel.read(truth.ravel(), pred.ravel(), *rules, cells.ravel()):
             self._check_indicators(np.where(cells == IGNORED, 0, truth), "y_true")
             if cuts is None:
                 self._check_indicators(np.where(cells == IGNORED, 0, pred), "y_pred")
             check_scores(pred, scale, self.rows, cells == IGNORED)
-        by_label = np.zeros((self._width, 4), np.int64)
-        for fields in packed:
-            by_label[:, 1:] += fields[:, None] >> (0, bits, 2 * bits) & 2**bits - 1
-        if mask is not None or self._labels.integer_ignored is not None:
-            by_label[:, 0] = (cells == IGNORED).sum(axis=0)
-        return Outcomes(cells, by_row, by_label)
+        return cells
 
     def _read(self, argument: str) -> Listed | Array:
         value = getattr(self._batch, argument)

@@ -1,68 +1,61 @@
 """Multilabel outcomes: 0 for a true negative, then 1 fp, 2 fn, 3 tp, and 4 for an ignored cell."""
 
-from numba import int64, uint64
+from numba import int64, uint8, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
+from streameval.kernels.tables import is_kept
 
 FIELD_BITS = 21  # The fp, fn and tp share one integer, so that one addition counts any of them.
 _MOST = 2**FIELD_BITS - 1
 
 
 @helper
-def _is_counted(value: float, mask: Array | None, ignored: int | None, row: int, label: int) -> bool:
-    counted = True
-    if mask is not None:
-        counted = mask[row, label]
-    if ignored is not None:
-        counted &= value != ignored
-    return counted
-
-
-@helper
-def _predict(value: float, cuts: Array | None, low: float, high: float, label: int) -> tuple[bool, bool]:
+def _predict(value: float, cuts: Array | None, low: float, high: float, index: int) -> tuple[bool, bool]:
     """Whether the label is predicted, and whether the value is allowed."""
     if cuts is None:
         return value == 1, (value == 0) | (value == 1)
-    return value >= cuts[label], (value >= low) & (value <= high)
+    return value >= cuts[index], (value >= low) & (value <= high)
 
 
-@kernel("outcomes", "by_row", "by_label")
+@kernel("outcomes")
 def read(
     truth: Array,
     pred: Array,
     mask: Array | None,
-    ignored: int | None,
+    ignored: float,
     cuts: Array | None,
+    period: int,
     low: float,
     high: float,
     outcomes: Array,
-    by_row: Array,
-    by_label: Array,
 ) -> bool:
-    """Write each cell's outcome, and count the fp, fn and tp. False if a counted cell is bad.
-
-    `by_label` has the three in one integer, and a row for each `_MOST` rows, lest they overflow.
-    """
+    """Write the outcomes of flat cells; False if a counted one is bad. `cuts` repeat every `period` cells."""
     good = True
-    for row in range(truth.shape[0]):
-        totals = by_label[row // _MOST]
-        for start in range(0, truth.shape[1], _MOST):
-            fields = 0
-            for label in range(uint64(start), uint64(min(start + _MOST, truth.shape[1]))):
-                actual = truth[row, label]
-                counted = _is_counted(actual, mask, ignored, row, label)
-                predicted, allowed = _predict(pred[row, label], cuts, low, high, label)
-                good &= ~counted | (allowed & ((actual == 0) | (actual == 1)))
-                present = actual == 1
-                outcomes[row, label] = 2 * int64(present) + int64(predicted) if counted else 4
-                field = (
-                    (1 << 2 * FIELD_BITS if predicted else 1 << FIELD_BITS) if present else int64(predicted)
-                )
-                fields += field if counted else 0
-                totals[label] += field if counted else 0
-            for kind in range(3):
-                by_row[kind, row] += fields >> kind * FIELD_BITS & _MOST
+    for start in range(0, len(truth), period):
+        actual, scores, out = truth[start : start + period], pred[start:], outcomes[start:]
+        for index in range(len(actual)):
+            value = actual[index]
+            counted = is_kept(truth, mask, None, start + index) & (value != ignored)
+            predicted, allowed = _predict(scores[index], cuts, low, high, index)
+            good &= ~counted | (allowed & ((value == 0) | (value == 1)))
+            out[index] = uint8(2 * (value == 1) + predicted) if counted else uint8(4)
     return good
+
+
+@kernel("by_row", "by_label")
+def tally(outcomes: Array, by_row: Array, by_label: Array) -> None:
+    """Count the fp, fn and tp. `by_label` has the three in one integer, and a row for each `_MOST` rows."""
+    for top in range(0, outcomes.shape[0], _MOST):
+        for left in range(0, outcomes.shape[1], _MOST):
+            totals = by_label[top // _MOST, left : left + _MOST]
+            for row in range(uint64(top), uint64(min(top + _MOST, outcomes.shape[0]))):
+                line, fields = outcomes[row, left:], 0
+                for label in range(len(totals)):
+                    field = int64((uint64(1) << uint64(FIELD_BITS * (line[label] & 3))) >> uint64(FIELD_BITS))
+                    fields += field
+                    totals[label] += field
+                for kind in range(3):
+                    by_row[kind, row] += fields >> kind * FIELD_BITS & _MOST
 
 
 @kernel("marks", "cells", "by_row")

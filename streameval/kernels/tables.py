@@ -126,7 +126,7 @@ def place(major: int, minor: int, buckets: Array, keys: Array) -> int:
 
     `keys[0, 0]` is how many pairs there are, and `buckets` is a power of two, larger than `keys`.
     """
-    mixed = uint64(minor ^ (minor >> 32)) + uint64(major) * uint64(0xC2B2AE3D27D4EB4F)
+    mixed = (uint64(minor) ^ (uint64(minor) >> uint64(32))) + uint64(major) * uint64(0xC2B2AE3D27D4EB4F)
     # Fibonacci hashing: neighbouring keys, the usual kind, do not collide at all.
     bucket = ((mixed * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) * uint64(len(buckets)) >> uint64(32)
     while True:

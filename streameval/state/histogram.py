@@ -72,7 +72,7 @@ class Histogram(Table):
 
         Returns the shifts that this proves, the entries, and the rows that are left.
         """
-        shifts, size = self._shifts[slot, 0].copy(), power_of_two(4 * min(self.max_bins, 2**18) + 64)
+        shifts, size = self._shifts[slot, 0].copy(), power_of_two(max(256, 4 * min(self.max_bins, 2**18)))
         guesses = [
             self._guess_range(scores, outcomes, outcome, int(shifts[outcome]), size) for outcome in (0, 1)
         ]
