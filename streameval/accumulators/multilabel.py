@@ -12,7 +12,7 @@ from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import CUTS_AT_LEAST, Multilabel
 from streameval.inputs.scores import SCORE_RANGE
-from streameval.snapshots import CUTS_AT_LEAST, MultilabelSnapshot, Period
+from streameval.snapshots import MultilabelSnapshot, Period
 from streameval.state.entries import Array, sum_by
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part

@@ -83,7 +83,7 @@ class Multilabel:
         return cells[:, :written], by_row
 
     def outcomes(self, cuts: Array | None, scale: Scale) -> Outcomes:
-        """Of the scores that reach `cuts`, or of indicators if there are none. `cuts` may span several rows."""
+        """Of the scores that reach `cuts`, which span whole rows, or of indicators if there are none."""
         cells = self._compare(self._dense("y_pred") if cuts is None else self._scores(), cuts, scale)
         bits, by_row = kernels.multilabel.FIELD_BITS, np.zeros((3, len(cells)), np.int32)
         packed = np.zeros((len(cells) // (2**bits - 1) + 1, self._width), np.int64)

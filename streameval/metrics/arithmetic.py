@@ -8,6 +8,7 @@ import numpy as np
 from streameval.state.entries import Array
 
 TINY = np.array(5e-324)  # As the least divisor, it turns 0/0 into 0 and changes nothing else.
+_FLOAT = np.dtype(np.float64)
 
 if TYPE_CHECKING:
     from functools import cached_property as lazy
@@ -38,6 +39,8 @@ def divide(part: Any, whole: Any, undefined: Any = math.nan) -> Any:
 
 
 def add_up(values: Array) -> Any:
+    if values.size < 32 and values.ndim == 1 and values.dtype is _FLOAT:  # A third of NumPy's time.
+        return np.float64(sum(values.tolist()))
     return np.add.reduce(values, -1)
 
 
