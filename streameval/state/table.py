@@ -39,10 +39,17 @@ class Dense(NamedTuple):
         return self.values[start : start + size]
 
     def entries(self) -> Entries:
-        cells = (self.values[:, 0] != 0).nonzero()[0]
-        slots, *coords = _unravel(cells, (len(self.slots), *self.shape))
-        first = self.slots.start
-        return Entries((slots + first if first else slots, *coords), self.values.take(cells, axis=0))
+        if len(self.values) < 2**14:
+            cells = self.values[:, 0].nonzero()[0]
+        else:
+            room = np.empty(len(self.values), np.int32)
+            cells = room[: kernels.tables.occupied(as_counted(self.values), room)].astype(np.int64)
+        if self.slots.stop == 1:
+            slots, coords = np.zeros(len(cells), np.int64), _unravel(cells, self.shape)
+        else:
+            slots, *coords = _unravel(cells, (len(self.slots), *self.shape))
+            slots += self.slots.start
+        return Entries((slots, *coords), self.values.take(cells, axis=0))
 
 
 class Hashed(NamedTuple):
