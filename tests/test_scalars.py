@@ -1,6 +1,7 @@
 """A scalar row is counted, or refused, exactly as a batch of that one row is."""
 
 import itertools
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import inf, nan
@@ -99,3 +100,15 @@ def test_threads_that_write_while_others_read(nesting, make, predicted, clock, h
     assert [writer.exception() for writer in writers] == [None] * 3
     snapshots = [(each.compute(), getattr(each, "expired", 0)) for each in (*drained, shared)]
     assert sum(m.count + expired for m, expired in snapshots) == 15_000
+
+
+def test_off_list_answers_are_not_hoarded():
+    matrix = se.ConfusionMatrix(["yes", "no"], unknown="miss")
+    matrix.update("yes", "no")
+    tracemalloc.start()
+    for number in range(40_000):
+        matrix.update("yes", f"{number:500}")
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 40_000 * 500 / 2
+    assert matrix.compute().coverage() == 1 / 40_001

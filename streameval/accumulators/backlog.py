@@ -29,6 +29,7 @@ _NUMBERS = frozenset((int, float, np.int64, np.float64))
 _SCORES = frozenset((float, np.float64, np.float32))
 _ROOM = 2**15  # In predicted values; each call takes some besides.
 _A_CALL = 32
+_MOST_REMEMBERED = 2**14
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
 
 
@@ -60,6 +61,8 @@ class Backlog:
     def remember(self, arguments: Sequence[Any], parts: Sequence[Part]) -> None:
         """Learn from a call of which every member has counted some rows."""
         truth, pred, group = arguments[0], arguments[1], arguments[GROUP]
+        if max(map(len, (self._truths, self._predictions, self._groups, self._forms))) > _MOST_REMEMBERED:
+            self.forget()  # Off-list answers, for one, never end.
         if type(group) in _SINGLE:
             self._groups.add(group)
         if type(truth) in SCALARS and type(pred) in SCALARS:
@@ -85,6 +88,7 @@ class Backlog:
         if not (self._is_time(time, now) and type(group) in _SINGLE and group in self._groups):
             return False
         if weight is None and self._predictions and self._plan.kind == "ConfusionMatrix" and _HAS_GIL():
+            self._room -= 1
             self.repeats.setdefault(truth, {}).setdefault(pred, 0)
             self.repeats[truth][pred] += 1
             return True

@@ -22,7 +22,8 @@ class Accumulator(Counter, Generic[Result]):
     __hash__ = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
-        codec.kinds.setdefault(cls.__name__, cls)
+        if cls.__module__.startswith("streameval."):  # Loading must not run a user's subclass.
+            codec.kinds[cls.__name__] = cls
 
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = ()) -> None:
         super().__init__(plan, tallies)

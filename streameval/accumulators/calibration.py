@@ -49,8 +49,6 @@ class _CalibrationLeaf(Leaf):
     Only the totals of the last two are read, so a batch may put its own in any cell that it occupies.
     """
 
-    most_scores = 2**16
-
     def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
         self.bins, self.scale, classes = (
             settings["bins"],
@@ -59,7 +57,7 @@ class _CalibrationLeaf(Leaf):
         )
         self.positive = labels.positive("Calibration") if classes == 2 else None
         self.one_score = classes == 2
-        self.most_scores = max(self.most_scores, min(classes * 256, 2**19))
+        self.most_scores = 2**16 if classes == 2 else 2**18  # So that the measures stay in the cache.
         super().__init__(
             "Calibration", labels, settings, (TableSpec((classes,)), TableSpec((2 * self.bins,), sums=3))
         )

@@ -177,7 +177,7 @@ def _from_polars(values: Any) -> Values:
         return _side_by_side(values.get_columns())
     if (found := _view_polars(values)) is not None:
         return found
-    if "pyarrow" in sys.modules or importlib.util.find_spec("pyarrow"):
+    if not values.dtype.is_integer() and ("pyarrow" in sys.modules or importlib.util.find_spec("pyarrow")):
         return _from_arrow(values.to_arrow())
     if values.dtype.is_temporal():
         return _from_numpy(values.to_numpy())
@@ -188,7 +188,7 @@ def _view_polars(values: Any) -> Array | None:
     dtype = getattr(values, "dtype", None)
     if dtype is None or not (dtype.is_integer() or dtype.is_float()) or values.null_count():
         return None
-    return values.to_numpy()
+    return None if type(dtype).__name__.endswith("128") else values.to_numpy()
 
 
 def _from_arrow(values: Any) -> Values:

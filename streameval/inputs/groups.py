@@ -31,7 +31,7 @@ def read_groups(batch: Batch, rows: Rows) -> Column:
 
 
 def _values(group: Any) -> Values:
-    if library_of(group) == "list" and any(isinstance(key, tuple) for key in group[:1]):
+    if library_of(group) == "list" and isinstance(next((k for k in group if k is not None), None), tuple):
         return strings.from_objects(group)  # NumPy would make a matrix of tuples.
     return to_values(group, "group")
 
