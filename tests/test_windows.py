@@ -166,3 +166,14 @@ def test_groups_that_have_left_free_their_memory_and_their_places():
     tracemalloc.stop()
     assert len(window.compute(end="latest")) == 300
     assert late < 2 * early + 100_000
+
+
+def test_a_series_of_windows_with_different_spans_has_its_times():
+    both = se.Collection(
+        short=se.Window(se.ConfusionMatrix(2), span="2m", step="1m"),
+        long=se.Grouped(se.Window(se.ConfusionMatrix(2), span="5m", step="1m")),
+    )
+    both.update([1, 1], [1, 0], time=[0, 60], group="a")
+    steps = both.series(end="latest")
+    assert [(step.start.timestamp(), step["long/accuracy"]) for step in steps] == [(0, 1), (60, 0)]
+    assert both.compute(end="latest").start is None

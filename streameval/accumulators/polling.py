@@ -34,7 +34,7 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series:
         (layout, tally) for (_, layout), tally in zip(plan.parts, tallies, strict=True) if layout.steps
     ]
     windows = [layout.steps for layout, _ in windowed if layout.steps]
-    if len({(steps.length, steps.by_rows) for steps in windows}) != 1:
+    if len({steps.unit for steps in windows}) != 1:
         raise ValueError("series() needs a Window, or several with the same step")
     window = min(windows, key=lambda steps: steps.kept)
     occupied = _occupied(plan, tallies, window)
@@ -72,7 +72,7 @@ def _occupied(plan: Plan, tallies: Sequence[Tally], window: Steps) -> range:
     steps = [
         tally.tables[0].coords[0]
         for (_, layout), tally in zip(plan.parts, tallies, strict=True)
-        if layout.steps and layout.steps._replace(kept=window.kept) == window and tally.tables[0].size
+        if layout.steps and layout.steps.unit == window.unit and tally.tables[0].size
     ]
     return range(min((int(s[0]) for s in steps), default=0), max((int(s[-1]) + 1 for s in steps), default=0))
 
@@ -132,8 +132,14 @@ def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snaps
 def _period(views: list[View]) -> Period | None:
     """The span that all the views share, if they do."""
     view, window = views[0], views[0].layout.steps
-    if window is None or any(other.layout.steps != window for other in views):
+    if window is None:
         return None
+    for other in views:
+        own = other.layout.steps
+        if own != window and (own is None or own.unit != window.unit or view.steps is None):
+            return None
+        if other.steps != view.steps:
+            return None
     expired = max(int(other.expired.rows.sum()) for other in views)
     if view.steps is None:
         start = int(view.earlier.rows.sum())

@@ -27,6 +27,11 @@ class Steps(NamedTuple):
     by_rows: bool
     by_group: bool = False  # The window is inside the grouping: each group keeps its own steps.
 
+    @property
+    def unit(self) -> tuple[int, bool]:
+        """Windows with the same unit number their steps alike."""
+        return self.length, self.by_rows
+
 
 class Layout(NamedTuple):
     """Every row of a batch adds to exactly one cell of the first table."""
