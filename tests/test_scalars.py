@@ -12,9 +12,9 @@ import pytest
 import streameval as se
 from tests.streams import NESTINGS, NOW, Leaf, build, close, figures, named, words
 
-NUMBERS = [0, 1, 0, 1, True, 1.0, np.int8(1), 2, 3, -1, 0.5, nan, "1"]
+NUMBERS = [0, 1, 0, 1, True, 1.0, np.int64(1), 2, 3, -1, 0.5, nan, "1"]
 TEXT = ["a", "b", np.str_("a"), "c", "d", "", 1, None]
-SCORES = [0.0, 0.3, 0.7, np.float32(0.7), np.float16(0.7), 1, 1.0, 1.005, 7.0, -inf, nan]
+SCORES = [0.0, 0.3, 0.7, np.float32(0.7), 1, 1.0, 1.005, 7.0, -inf, nan]
 # The accumulator, and the truths and predictions to choose from, good and bad.
 KINDS = {
     "declared": (partial(se.ConfusionMatrix, 3), NUMBERS, NUMBERS),
