@@ -1,6 +1,7 @@
 """The `streameval` command."""
 
 import gc
+import os
 import sys
 
 from streameval.cli.failures import BAD_INPUT
@@ -25,6 +26,7 @@ def main() -> None:
     from streameval.cli.app import app
 
     sys.meta_path.insert(0, _WithoutPandas)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own keeps freed memory for a while.
     try:
         app(prog_name="streameval")
     finally:
