@@ -1,5 +1,6 @@
 """Windows by time and by rows. test_model.py compares them with kept rows on generated streams."""
 
+import gc
 import tracemalloc
 from datetime import UTC, datetime, timedelta
 
@@ -158,6 +159,7 @@ def test_groups_that_have_left_free_their_memory_and_their_places():
     def held_after(steps):
         for minute in steps:
             window.update(ones, ones, group=[f"user-{minute}-{n}" for n in range(100)], time=60 * minute)
+        gc.collect()  # It also empties the interpreter's free lists, which fill slowly.
         return tracemalloc.get_traced_memory()[0]
 
     held_after(range(5))

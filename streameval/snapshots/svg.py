@@ -58,10 +58,10 @@ def lines(chart: Lines) -> str:
     legend = [(line.name, colour) for line, colour in zip(chart.lines, COLOURS, strict=False) if line.name]
     unit = [[0, 1]] * chart.unit
     bands = [line.band for line in chart.lines if line.band is not None]
-    x = Axis.around([line.x for line in chart.lines] + [[0, 1]] * chart.diagonal, 56, 384)
+    x = Axis.around([line.x for line in chart.lines] + [[0, 1]] * chart.diagonal, 56, 368)
     y = Axis.around([line.y for line in chart.lines] + bands + unit, 226, 6)
     parts = [
-        _text(220, 262, chart.x_label),
+        _text(212, 262, chart.x_label),
         f'<g transform="rotate(-90)">{_text(-116, 12, chart.y_label)}</g>',
     ]
     for value, label in _time_ticks(x) if chart.times else _number_ticks(x):
