@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streameval as se
+from streameval.accumulators import merge_bytes
 from tests.fuzz import sealed, use_or_refuse
 from tests.streams import LEAVES, NESTINGS, close, figures, named, words
 
@@ -100,3 +101,9 @@ def test_changed_bytes_give_a_usable_state_or_a_state_error(name, changes):
     for where, byte in changes:
         data[int(where * (len(data) - 1))] = byte
     assert use_or_refuse(bytes(data)) or changes
+
+
+def test_a_negative_count_cannot_hide_in_a_sum():
+    forged = changed(lambda _, table: table.__setitem__(3, ["i8", np.array([-1, 1, 2], "<i8").tobytes()]))
+    with pytest.raises(se.StateError, match="negative"):
+        merge_bytes([changed(lambda *_: None), forged])

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streameval as se
+from streameval.accumulators import merge_bytes
 from tests.streams import LEAVES, NESTINGS, build, close, draw_rows, fed, figures, named, words
 
 pytestmark = pytest.mark.usefixtures("clock")
@@ -36,7 +37,8 @@ def test_merging(nesting, leaf, shards):
     assert in_place.merge(c) is in_place
 
     expected = close(figures(whole.compute()), 1e-6)
-    for merged in (a + b) + c, a + (b + c), se.merge(iter([c, empty, a, b])), in_place:
+    from_states = merge_bytes([*before, *[empty.to_bytes()] * 31])
+    for merged in (a + b) + c, a + (b + c), se.merge(iter([c, empty, a, b])), in_place, from_states:
         if leaf.sums_floats or any(weighted for *_, weighted in shards):
             assert figures(merged.compute()) == expected
         else:

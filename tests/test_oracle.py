@@ -273,3 +273,27 @@ def test_every_metric_has_a_row():
     declared = {name for template, _, _ in STREAMS.values() for name in template.compute().metrics()}
     covered = {part for row in ROWS for part in row.id.split("-")}
     assert declared - covered == {"count"}
+
+
+def test_where_a_ratio_has_no_denominator():
+    """Class 0 is always predicted, though most rows are not it. Class 1 never is."""
+    truth, predicted = [0, 1, 1], [0, 0, 0]
+    m = streams.counted(se.ConfusionMatrix(2), truth, predicted).compute()
+    assert m.npv(label=0) == 0
+    for fill in 0, 1, np.nan:
+        theirs = sk.precision_score(truth, predicted, average="macro", zero_division=fill)
+        assert m.precision(average="macro", zero_division=fill) == close(theirs)
+
+
+def test_true_negatives_beside_a_class_that_has_nearly_all_the_weight():
+    matrix = streams.counted(se.ConfusionMatrix(3), [0, 1, 2, 1], [0, 1, 1, 0], sample_weight=[1e20, 3, 4, 2])
+    assert matrix.compute().tn(label=0) == 7
+    assert matrix.compute().specificity(label=0) == close(7 / 9)
+
+
+def test_the_best_mcc_is_the_best_of_scikit_learn_at_every_threshold():
+    truth, scores = streams.binary(decimals=1)(np.random.default_rng(0), 300)
+    best = max(sk.matthews_corrcoef(truth, scores >= cut) for cut in np.unique(scores))
+    curves = streams.counted(se.Curves(), truth, scores).compute()
+    assert curves.best("mcc").mcc() == close(best)
+    assert curves.best("recall", min_mcc=best - 1e-9).mcc() == close(best)

@@ -131,6 +131,18 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Accumulator[Any]:
     return Accumulator._of(*codec.decode(data))
 
 
+def merge_bytes(states: Sequence[bytes]) -> Accumulator[Any]:
+    """`merge(map(from_bytes, states))`. Small states are summed first, and their tables checked as one."""
+
+    def loaded() -> Iterator[Accumulator[Any]]:
+        for start in range(0, len(states), 32):
+            some = states[start : start + 32]
+            total = codec.decode_sum(some) if len(some) > 1 and sum(map(len, some)) < 2**20 else None
+            yield from map(from_bytes, some) if total is None else [Accumulator._of(*total)]
+
+    return merge(loaded())
+
+
 def load(path: str | os.PathLike[str]) -> Accumulator[Any]:
     with open(path, "rb") as file:
         return from_bytes(codec.read(file))

@@ -1,5 +1,6 @@
 """The msgpack form of a state. docs/format.md specifies it."""
 
+import contextlib
 import functools
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,15 +13,16 @@ from streameval.accumulators import soundness
 from streameval.accumulators.plan import Plan
 from streameval.errors import StateError
 from streameval.state.entries import Array, Entries
-from streameval.state.tally import Tally
+from streameval.state.layout import MAX_ROWS
+from streameval.state.tally import Tally, combine
 
 VERSION = 1
-_MAGIC = msgpack.packb("format") + msgpack.packb(
-    "streameval"
-)  # After the first byte, which counts the fields.
+# It follows the first byte, which counts the fields.
+_MAGIC = msgpack.packb("format") + msgpack.packb("streameval")
 _FIELDS = ("format", "version", "kind", "settings", "tables", "checksum")
 _INTEGERS = ("u1", "u2", "u4", "i8")
 _DTYPES = {name: np.dtype(f"<{name}") for name in (*_INTEGERS, "f8")}
+_INVALID = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 kinds: dict[str, Any] = {}  # Each accumulator class, by name.
 
@@ -37,7 +39,8 @@ def read(file: BinaryIO) -> bytes:
     return start + file.read() if start[1:] == _MAGIC else start
 
 
-def decode(data: bytes | bytearray | memoryview) -> tuple[Plan, list[Tally]]:
+def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Plan, list[Tally]]:
+    """Without `sound`, the caller must check the tallies, or their sum."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise StateError(f"a state is bytes, not {type(data).__name__}; for a path, use se.load")
     data = bytes(data)
@@ -58,10 +61,27 @@ def decode(data: bytes | bytearray | memoryview) -> tuple[Plan, list[Tally]]:
         plan = (_known_plan if len(settings) < 2**14 else _decode_plan)(settings)
         tallies = list(map(_decode_tally, state["tables"]))
         for (leaf, layout), tally in zip(plan.parts, tallies, strict=True):
-            soundness.check(leaf, layout, tally)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+            if sound:
+                soundness.check(leaf, layout, tally)
+    except _INVALID as error:
         raise StateError(f"this state is not valid: {error}") from error
     return plan, tallies
+
+
+def decode_sum(states: Sequence[bytes]) -> tuple[Plan, list[Tally]] | None:
+    """The checked sum of states of one plan. None if anything is amiss: `decode` words the errors."""
+    with contextlib.suppress(*_INVALID):
+        plans, tallies = zip(*(decode(state, sound=False) for state in states), strict=True)
+        plan, totals = plans[0], []
+        if plan.in_order or any(other is not plan for other in plans):
+            return None
+        for (leaf, layout), own in zip(plan.parts, zip(*tallies, strict=True), strict=True):
+            if not sum(tally.rows for tally in own) < MAX_ROWS:
+                return None
+            totals.append(combine(layout, own))
+            soundness.check(leaf, layout, totals[-1])
+        return plan, totals
+    return None
 
 
 def _settings_of(plan: Plan) -> dict[str, Any]:
@@ -130,6 +150,8 @@ def _decode_entries(fields: tuple[Any, ...]) -> Entries:
         if weighted
         else arrays[axes].astype(np.int64)[:, None]
     )
+    if arrays[axes].dtype.kind != "u" and not values.min() >= 0:  # In a sum it could pass unseen.
+        raise ValueError("a count is negative")
     return Entries(tuple(array.astype(np.int64) for array in arrays[:axes]), values)
 
 

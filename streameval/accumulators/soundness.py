@@ -60,7 +60,7 @@ def _check_table(table: Entries, bounds: list[range], spec: TableSpec) -> None:
     _require(values[:, 0].min() >= 1 and values[:, 0].max() < MAX_ROWS, "a count is out of range")
     if table.weighted:  # Only the squares of the largest weights may have overflowed.
         finite = np.delete(values, 2, axis=1).max() < 1e308 / table.size
-        _require(finite and values.min() >= 0 and (values[:, 0] % 1 == 0).all(), "a weight is out of range")
+        _require(finite and (values[:, 0] % 1 == 0).all(), "a weight is out of range")
 
 
 def _is_same(canonical: Tally, tally: Tally) -> bool:

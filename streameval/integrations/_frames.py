@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from streameval import errors
-from streameval.accumulators import Accumulator, from_bytes, merge
+from streameval.accumulators import Accumulator, from_bytes, merge_bytes
 
 Columns = str | Sequence[str]
 FAN_IN = 32  # States a merge: 1,000 partitions take two levels, and 100,000 take four.
@@ -53,7 +53,7 @@ class Job:
 
 
 def merge_states(*states: bytes) -> bytes:
-    return merge(map(from_bytes, states)).to_bytes()
+    return merge_bytes(states).to_bytes()
 
 
 def merge_as_tree(nodes: Sequence[Any], merge_task: Callable[..., Any]) -> Any:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from streameval.accumulators import Accumulator, from_bytes, merge
+from streameval.accumulators import Accumulator, from_bytes, merge_bytes
 from streameval.errors import MergeError, StateError
 
 
 def merge_from(states: Sequence[tuple[object, bytes]], noun: str) -> Accumulator:
     """Merge (owner, bytes) pairs. `noun` is what the owners are: "writer" or "rank"."""
     try:
-        return merge(from_bytes(state) for _, state in states)
+        return merge_bytes([state for _, state in states])
     except (MergeError, StateError) as error:
         raise _blame(states, noun) or error from None
 
