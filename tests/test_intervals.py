@@ -226,3 +226,16 @@ def test_worst_counts_the_rows_that_a_metric_rests_on():
     grouped.update([0] * 50, [0] * 50, group="no positive")
     grouped.update([1] * 100, [1] * 80 + [0] * 20, group="many")
     assert grouped.compute().worst("recall") == [("many", 0.8, 100), ("one positive", 0.0, 1000)]
+
+
+def test_copies_of_a_label_add_no_certainty_and_independent_labels_do():
+    truth, guess = np.random.default_rng(0).random((2, 4000, 9)) < np.array([0.5, 0.8])[:, None, None]
+
+    def width(truth, predicted):
+        multilabel = se.MultilabelConfusionMatrix(truth.shape[1])
+        multilabel.update(truth, predicted)
+        return np.diff(multilabel.compute().interval("recall_micro"))[0]
+
+    one = width(truth[:, :1], guess[:, :1])
+    assert width(truth[:, [0] * 9], guess[:, [0] * 9]) == pytest.approx(one, rel=0.1)
+    assert width(truth, guess) == pytest.approx(one / 3, rel=0.1)
