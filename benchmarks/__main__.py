@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 
 import benchmarks
-from benchmarks import report
+from benchmarks import harness, report
 
 SUPPORT = {"__main__", "data", "gpu", "harness", "memory", "peers", "report"}
 
@@ -21,6 +21,9 @@ def main() -> None:
 
     for name in arguments.sections or known:
         section = importlib.import_module(f"benchmarks.{name}")
+        # With one core taken, torch's threads wait on each other and run up to a hundred times slower.
+        if not (idle := harness.machine_is_idle()):
+            print(f"{name}: another process is busy, so these ratios may flatter, and will not be written")
         results = []
         for workload in section.workloads():
             if (arguments.k or "").lower() in workload.name.lower():
@@ -32,7 +35,7 @@ def main() -> None:
         if hasattr(section, "table"):
             print(f"\n{body}")
         print(f"{name}: {sum(result.missed for result in results)} of {len(results)} missed\n")
-        if arguments.k is None:
+        if arguments.k is None and idle:
             report.publish(name, (section.__doc__ or name).splitlines()[0].rstrip("."), body)
 
 

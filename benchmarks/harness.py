@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -204,6 +205,24 @@ def rate_while_polled(update: Callable[[], object], poll: Callable[[], object]) 
         poller.join()
     share = statistics.median(polled) / statistics.median(alone)
     return f"{share:.0%} of the rate", share >= 0.9
+
+
+def machine_is_idle() -> bool:
+    """Whether no core is at work, within a few seconds. Only Linux says; elsewhere it is taken on trust."""
+
+    def busy_seconds() -> float:
+        user, nice, system = map(int, stat.read_text().split()[1:4])
+        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+    stat = Path("/proc/stat")
+    if not stat.exists():
+        return True
+    for _ in range(6):
+        before = busy_seconds()
+        time.sleep(0.5)
+        if busy_seconds() - before < 0.15:
+            return True
+    return False
 
 
 @contextmanager
