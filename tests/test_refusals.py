@@ -153,3 +153,25 @@ def test_states_that_learnt_text_and_numbers_do_not_merge():
     with pytest.raises(se.MergeError, match="labels"):
         text.merge(numbers)
     assert text == counted(ConfusionMatrix(), "a", "a")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: se.ConfusionMatrix(2), lambda: se.TopK(1), lambda: se.Curves(scores="raw")]
+)
+def test_integer_scores_that_a_float_would_tie(make):
+    refuses(make(), ["y_pred", "row 0", "float64"], [1], np.array([[2**60, 2**60 + 1]]))
+
+
+def test_containers_that_are_no_arrays():
+    refuses(se.ConfusionMatrix(2), ["y_true", "generator", "list"], (label for label in [0]), [0])
+    refuses(se.MultilabelConfusionMatrix(3), ["y_true", "as sets"], [[0, 2], [1]], [{0}, {1}])
+    refuses(
+        se.Grouped(se.ConfusionMatrix(2)), ["group", "tuple of columns"], [0], [0], group=np.zeros((1, 2))
+    )
+
+
+def test_one_truth_takes_a_row_of_scores_but_not_of_labels():
+    matrix = se.ConfusionMatrix(3)
+    matrix.update(1, [0.1, 0.8, 0.1])
+    assert matrix.compute().matrix.tolist() == [[0, 0, 0], [0, 1, 0], [0, 0, 0]]
+    refuses(matrix, ["()", "(3,)"], 1, [0, 1, 1])
