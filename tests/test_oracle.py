@@ -297,3 +297,10 @@ def test_the_best_mcc_is_the_best_of_scikit_learn_at_every_threshold():
     curves = streams.counted(se.Curves(), truth, scores).compute()
     assert curves.best("mcc").mcc() == close(best)
     assert curves.best("recall", min_mcc=best - 1e-9).mcc() == close(best)
+
+
+def test_probabilities_just_outside_are_clipped():
+    m = streams.counted(se.Calibration(), [1, 0, 0], [1.005, -0.005, 1.005]).compute()
+    assert (m.brier(), m.ece()) == close((1 / 3, 1 / 3))
+    sure = streams.counted(se.Calibration(), [1, 0], [1.0, 0.0]).compute()
+    assert 0 < sure.log_loss() < 1e-15

@@ -43,9 +43,9 @@ def from_arrow(values: Any, offset_type: type) -> Column:
     _, offsets, data = values.buffers()
     offsets = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
     codes, examples = _code(offsets, 0, np.frombuffer(data or b"", np.uint8))
-    text = memoryview(data or b"")
-    bounds = zip(offsets[examples].tolist(), offsets[examples + 1].tolist(), strict=True)
-    return Column(codes, [str(text[start:stop], "utf-8") for start, stop in bounds])
+    text = bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])  # Slices of bytes decode fastest.
+    starts, stops = ((offsets[at] - offsets[0]).tolist() for at in (examples, examples + 1))
+    return Column(codes, [text[start:stop].decode() for start, stop in zip(starts, stops, strict=True)])
 
 
 def _code(offsets: Array, gap: int, data: Array) -> tuple[Array, Array]:

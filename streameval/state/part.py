@@ -60,7 +60,7 @@ class Part:
     @property
     def tables(self) -> list[Table]:
         if not self._tables:
-            credit = 2**14 if self._scratch else 2 * MAX_DENSE_CELLS
+            credit = 2**14 if self._scratch else 2**17 if self.layout.max_groups else 2 * MAX_DENSE_CELLS
             tables = [
                 Histogram(spec) if spec.max_bins else Table(spec, credit) for spec in self.layout.tables
             ]
