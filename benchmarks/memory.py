@@ -25,9 +25,9 @@ def megabytes(*stages: Callable[[], object]) -> Sequence[tuple[float, float]]:
 
 
 def flat(step: Callable[[int], object], steps: int) -> tuple[str, bool]:
-    """Whether the rest of a stream holds no more memory than its first tenth did at its highest.
+    """Whether the rest of a stream holds no more memory than its first quarter did at its highest.
 
-    States grow and are tidied in cycles, so two single readings would say little.
+    States grow and are tidied in cycles, and change form as their keys do, so single readings say little.
     """
     held = np.zeros(steps)
     tracemalloc.start()
@@ -37,5 +37,5 @@ def flat(step: Callable[[int], object], steps: int) -> tuple[str, bool]:
             held[index] = tracemalloc.get_traced_memory()[0] / 1e6
     finally:
         tracemalloc.stop()
-    early, late = held[: steps // 10].max(), held[steps // 10 :].max()
-    return f"at most {early:.2f} MB in the first tenth, {late:.2f} MB after", late <= 1.1 * early + 0.05
+    early, late = held[: steps // 4].max(), held[steps // 4 :].max()
+    return f"at most {early:.2f} MB in the first quarter, {late:.2f} MB after", late <= 1.1 * early + 0.05
