@@ -18,6 +18,7 @@ from tests.streams import (
     figures,
     labels,
     logits,
+    refuses,
     words,
 )
 
@@ -103,3 +104,11 @@ def test_half_precision_is_remembered_by_a_waiting_batch():
     for _ in range(3):
         matrix.update(np.array([1]), np.array([0.1], np.float16), group=0)  # Below 0.1 in any wider type.
     assert matrix.compute().total.matrix.tolist() == [[0, 0], [0, 3]]
+
+
+@pytest.mark.parametrize("label", [-(2**62), -1, 0, 2, 4, 5, 6, 7, 2**62])
+def test_a_label_between_or_beyond_declared_ids(label):
+    matrix = se.ConfusionMatrix([1, 3])
+    matrix.update(np.array([1, 3]), np.array([3, 3]))
+    refuses(matrix, ["y_true", str(label)], np.array([1, label]), np.array([3, 3]))
+    refuses(matrix, ["y_pred", str(label)], np.array([1, 3]), np.array([3, label]))
