@@ -1,5 +1,7 @@
 """Calibration and the proper scores."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import positive_scores, sigmoid
+from streameval.kernels.threads import in_blocks
 from streameval.snapshots import CalibrationSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
 from streameval.state.layout import TableSpec
@@ -19,7 +22,11 @@ from streameval.state.table import Cells
 from streameval.state.tally import Tally, have_same_rows
 from streameval.state.view import View
 
+# For some rows: their outcomes, and their confidence, likelihood of the truth, and Brier score.
+Measure = Callable[[slice], tuple[Array, Array]]
+
 _EPSILON = 2.0**-52
+_BLOCK = 2**15  # Rows whose measures stay in the cache.
 
 
 class Calibration(Accumulator[CalibrationSnapshot]):
@@ -49,65 +56,75 @@ class _CalibrationLeaf(Leaf):
     Only the totals of the last two are read, so a batch may put its own in any cell that it occupies.
     """
 
+    most_scores = most_rows = 2**20
+
     def __init__(self, labels: Labels, settings: dict[str, Any]) -> None:
-        self.bins, self.scale, classes = (
-            settings["bins"],
-            settings["scores"],
-            labels.at_least(2, "Calibration"),
-        )
-        self.positive = labels.positive("Calibration") if classes == 2 else None
+        self.bins, self.scale = settings["bins"], settings["scores"]
+        classes = labels.at_least(2, "Calibration")
         self.one_score = classes == 2
-        self.most_scores = 2**16 if classes == 2 else 2**18  # So that the measures stay in the cache.
-        super().__init__(
-            "Calibration", labels, settings, (TableSpec((classes,)), TableSpec((2 * self.bins,), sums=3))
-        )
+        self.positive = labels.positive("Calibration") if self.one_score else None
+        tables = TableSpec((classes,)), TableSpec((2 * self.bins,), sums=3)
+        super().__init__("Calibration", labels, settings, tables)
 
     def align(self, batch: Batch) -> Pairs:
-        return read_pairs(
-            batch, self.labels, self.class_axis, "classes" if self.positive is None else "anything"
-        )
+        return read_pairs(batch, self.labels, self.class_axis, "anything" if self.one_score else "classes")
 
     def count(self, batch: Batch, aligned: Pairs, pooled: bool) -> Counted:
-        rows = aligned.rows
-        truth, measures = self.labels.positions(aligned.truth, rows, "y_true"), np.empty((3, rows.size))
-        read = self._read_classes if self.positive is None else self._read_binary
-        outcomes, (confidence, likelihood, brier) = read(batch, aligned, truth, measures), measures
-        weights, pooled = rows.weights, pooled and rows.size > 2 * self.bins
-        cells = np.arange(2 * self.bins) if pooled else np.empty(rows.size, np.int64)
-        amounts, truths = np.zeros((len(cells), 6)), Cells((truth,))
-        kernels.calibration.sum_bins(
-            confidence, outcomes, weights, self.bins, None if pooled else cells, amounts
-        )
+        rows, weights = aligned.rows, aligned.rows.weights
+        truth = self.labels.positions(aligned.truth, rows, "y_true")
+        measure = (self._read_binary if self.one_score else self._read_classes)(batch, aligned, truth)
+        if not pooled or min(rows.size, _BLOCK) <= 2 * self.bins:
+            cells = np.empty(rows.size, np.int64)
+            return Counted(
+                [
+                    Cells((truth,)),
+                    Cells((cells,), amounts=self._amounts(measure, weights, cells, slice(None))),
+                ]
+            )
+        amounts = reduce(np.add, in_blocks(partial(self._amounts, measure, weights, None), rows.size, _BLOCK))
+        truths = Cells((truth,))
+        if self.positive is not None and weights is None:  # The outcomes have counted the classes already.
+            counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
+            truths = Cells((np.array([1 - self.positive, self.positive]),), amounts=counts)
+        return Counted([truths, Cells((np.arange(len(amounts)),), amounts=amounts)])
+
+    def _amounts(self, measure: Measure, weights: Array | None, cells: Array | None, rows: slice) -> Array:
+        """What some rows add: one by one if there are `cells` to write, else summed by cell."""
+        outcomes, (confidence, likelihood, brier) = measure(rows)
+        weights = None if weights is None else weights[rows]
+        amounts = np.zeros((2 * self.bins if cells is None else len(cells), 6))
+        kernels.calibration.sum_bins(confidence, outcomes, weights, self.bins, cells, amounts)
         if weights is None:
             amounts[:, 1:3] = amounts[:, :1]
-        if pooled and weights is None:
+        if cells is not None:
+            amounts[:, 4], amounts[:, 5] = amounts[:, 1] * brier, amounts[:, 1] * -np.log(likelihood)
+        elif weights is None:
             amounts[amounts[:, 0].argmax(), 4:] = brier.sum(), -_sum_of_logs(likelihood)
-            if self.positive is not None:
-                counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
-                truths = Cells((np.array([1 - self.positive, self.positive]),), amounts=counts)
         else:
-            losses = np.stack([brier, -np.log(likelihood)]) * (1.0 if weights is None else weights)
-            amounts[amounts[:, 0].argmax() if pooled else ..., 4:] = (
-                losses.sum(axis=1) if pooled else losses.T
+            amounts[amounts[:, 0].argmax(), 4:] = (
+                (weights * brier).sum(),
+                -(weights * np.log(likelihood)).sum(),
             )
-        return Counted([truths, Cells((cells,), amounts=amounts)])
+        return amounts
 
-    def _read_binary(self, batch: Batch, pairs: Pairs, truth: Array, measures: Array) -> Array:
-        assert self.positive is not None
-        scores, _ = positive_scores(batch, pairs.rows, pairs.axis, self.labels, self.scale)
-        outcomes = (truth == self.positive).view(np.uint8)
-        kernels.calibration.read_binary(
-            sigmoid(scores) if self.scale == "logit" else scores, outcomes, *measures
-        )
-        if self.scale == "logit":  # 1 − p has lost the digits of a confident mistake.
-            np.clip(sigmoid(np.where(outcomes, scores, -scores)), _EPSILON, 1 - _EPSILON, out=measures[1])
-        return outcomes
+    def _read_binary(self, batch: Batch, pairs: Pairs, truth: Array) -> Measure:
+        all_scores, _ = positive_scores(batch, pairs.rows, pairs.axis, self.labels, self.scale)
 
-    def _read_classes(self, batch: Batch, pairs: Pairs, truth: Array, measures: Array) -> Array:
+        def measure(rows: slice) -> tuple[Array, Array]:
+            scores, outcomes = all_scores[rows], (truth[rows] == self.positive).view(np.uint8)
+            measures, logits = np.empty((3, len(scores))), self.scale == "logit"
+            kernels.calibration.read_binary(sigmoid(scores) if logits else scores, outcomes, *measures)
+            if logits:  # 1 − p has lost the digits of a confident mistake.
+                np.clip(sigmoid(np.where(outcomes, scores, -scores)), _EPSILON, 1 - _EPSILON, out=measures[1])
+            return outcomes, measures
+
+        return measure
+
+    def _read_classes(self, batch: Batch, pairs: Pairs, truth: Array) -> Measure:
         scores, _ = class_scores(batch, pairs, self.labels)
-        top = scores.top(pairs.rows)
+        top, measures = scores.top(pairs.rows), np.empty((3, len(truth)))
         scores.calibrate(truth, top, self.scale, pairs.rows, measures)
-        return (top == truth).view(np.uint8)
+        return lambda rows: ((top[rows] == truth[rows]).view(np.uint8), measures[:, rows])
 
     def snapshot(self, view: View, period: Period | None) -> CalibrationSnapshot:
         truths, ((cells,), values) = view.tables

@@ -61,7 +61,7 @@ class _CurvesLeaf(Leaf):
         self.one_score = self.has_own_shortcut = self.positive is not None
         columns = 1 if self.one_score else classes
         settings["max_bins"] = settings["max_bins"] or max(16, min(_BINS_A_COLUMN, _BINS_IN_ALL // columns))
-        self.most_scores = 2**21 if columns == 1 else 2**19
+        self.most_scores = 2**21 if columns == 1 else 2**20
         self.most_rows = self.most_scores
         histograms = TableSpec((columns, 2, 2**64, 64), 0, settings["max_bins"], self.scale == "probability")
         super().__init__("Curves", labels, settings, (TableSpec((len(FLOAT_TYPES),)), histograms))

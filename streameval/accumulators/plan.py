@@ -70,7 +70,7 @@ class Plan:
         self.most_scores = min(leaf.most_scores for leaf, _ in parts)
         # Merging the shares of a batch costs as much as the state is large, so then only a huge one is cut.
         is_large = any(layout.leading_axes or len(leaf.labels.ids or ()) > 256 for leaf, layout in parts)
-        self.most_rows = max(min(leaf.most_rows for leaf, _ in parts), is_large * 2**20)
+        self.most_rows = max(is_large * 2**20, *(leaf.most_rows for leaf, _ in parts))
         self.has_limits = any(layout.max_labels or layout.max_groups for _, layout in parts)
         self.class_axes = {leaf.class_axis for leaf, _ in parts}
         self.depth: int = (kind == "Collection") + max(

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from streameval.inputs import strings
+from streameval.inputs.backends import Jax
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FloatType
@@ -136,8 +137,8 @@ def _view_torch(tensor: Any) -> Array | None:
 
 def _view_jax(array: Any) -> Array | None:
     try:
-        return np.asarray(array) if next(iter(array.devices())).platform == "cpu" else None
-    except (TypeError, AttributeError):  # Inside `jit`.
+        return None if Jax.is_remote(array) else np.asarray(array)
+    except TypeError:  # Inside `jit`.
         return None
 
 

@@ -9,6 +9,7 @@ from streameval import kernels
 from streameval.errors import InputError
 from streameval.inputs.batch import Batch, Rows, first_true, show, to_numbers
 from streameval.inputs.labels import Labels
+from streameval.kernels.threads import in_blocks
 from streameval.state.entries import Array
 from streameval.state.score_keys import FloatType, Scale
 
@@ -77,14 +78,18 @@ class ClassScores:
 
     def calibrate(self, truth: Array, top: Array, scale: Scale, rows: Rows, measures: Array) -> None:
         """Write each kept row's top probability, its true class's (clipped), and its Brier score."""
-        matrix = rows.pick(self.matrix)
-        if scale == "logit":
-            shares = _relative(matrix, top)
-            with np.errstate(under="ignore"):
-                np.exp(shares, out=shares)
-        else:
-            shares = check_scores(matrix, scale, rows)
-        kernels.calibration.read_classes(shares, scale == "logit", truth, top, *measures)
+        matrix, logits = rows.pick(self.matrix), scale == "logit"
+        if not logits:
+            check_scores(matrix, scale, rows)
+
+        def measure(some: slice) -> None:
+            shares = _relative(matrix[some], top[some]) if logits else matrix[some]
+            if logits:
+                with np.errstate(under="ignore"):
+                    np.exp(shares, out=shares)
+            kernels.calibration.read_classes(shares, logits, truth[some], top[some], *measures[:, some])
+
+        in_blocks(measure, len(matrix), 2**16 // self.width + 1)
 
 
 def refuse_nan(reduced: Array, rows: Rows) -> Array:

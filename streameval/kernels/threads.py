@@ -72,3 +72,12 @@ def spread(work: Callable[[int, int], Result], size: int, least: int) -> list[Re
         if error is not None:
             raise error
     return [result for result, _ in finished]
+
+
+def in_blocks(work: Callable[[slice], Result], size: int, block: int) -> list[Result]:
+    """Like `spread`, in slices of `block` that do not depend on how many threads there are."""
+    if size <= block:
+        return [work(slice(0, size))]
+    blocks = [slice(start, start + block) for start in range(0, size, block)]
+    shares = spread(lambda start, stop: list(map(work, blocks[start:stop])), len(blocks), 1)
+    return [result for share in shares for result in share]
