@@ -128,6 +128,7 @@ def test_passwords_are_never_shown(tmp_path, caplog):
             lambda: se.Store(f"redis://{address}?password=x@{wrong}").read("m"),
             lambda: se.Store(f"redis://{address}", password=wrong).read("m"),
             lambda: se.Store(f"redis://default:{wrong}/x@{address}"),
+            lambda: se.Store(f"redis://:{wrong}?x=y@{address}"),
             lambda: se.Store(f"rediz://:{wrong}@{address}"),
         ]:
             with pytest.raises((KeyError, OSError, ValueError)) as raised:

@@ -1,5 +1,6 @@
 """Keys as the fields of Redis hashes."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ class Redis:
         self.location = without_secrets(url)
         options = {"socket_timeout": 10, "socket_connect_timeout": 5, **options}
         with parsing(self.location):
+            if re.search(r"://.*[/?#].*@", url):  # Part of a password would pass for the host or port.
+                raise ValueError
             self._client = require("redis", "redis").Redis.from_url(url, **options)
 
     def folders(self) -> list[str]:

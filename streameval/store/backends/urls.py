@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 def without_secrets(text: str) -> str:
     """Blank the credentials and the query of any URL in `text`."""
-    text = re.sub(r"(://.*?)\?\w+=.*", r"\1", text)
-    return re.sub(r"://.*@", "://***@", text)
+    text = re.sub(r"://.*\?.*@.*", "://***", text)  # Either mark may be within a password.
+    return re.sub(r"(://[^?]*)\?.*", r"\1", re.sub(r"://.*@", "://***@", text))
 
 
 @contextmanager
