@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from numba.core import event
 from sklearn import metrics as sk
 
 import streameval as se
@@ -95,7 +96,10 @@ def forgotten(batch):
     references = [weakref.ref(array) for array in batch.values() if type(array).__weakrefoffset__]
     gc.disable()
     try:
-        yield
+        with event.install_recorder("numba:compiler_lock") as compiling:
+            yield
+        if compiling.buffer:  # numba's compiler leaves cycles that hold its callers' frames.
+            gc.collect()
         batch.clear()
         assert [reference() for reference in references if reference() is not None] == []
     finally:
