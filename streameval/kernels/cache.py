@@ -1,6 +1,7 @@
 """numba's disk cache, made safe for workers that start together and for files that get damaged."""
 
 import contextlib
+import gc
 import hashlib
 import sys
 import types
@@ -45,8 +46,11 @@ def compile_one(function: Any, signature: tuple[Any, ...], options: dict[str, An
         if not dispatcher.stats.cache_hits:
             with contextlib.suppress(OSError):
                 write_atomically(seal, _seal_of(sorted(folder.glob(f"*_{variant}-*.nb[ic]"))))
+            gc.collect()  # Compiling leaves cycles that hold the callers' frames, and so the user's batch.
         return dispatcher.overloads[signature]
-    return numba.njit(signature, **options)(twin).overloads[signature]
+    compiled = numba.njit(signature, **options)(twin).overloads[signature]
+    gc.collect()
+    return compiled
 
 
 def _seal_of(files: list[Path]) -> bytes:
