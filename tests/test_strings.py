@@ -17,7 +17,9 @@ HOLDERS = {
     "list": list,
     "NumPy": np.array,
     "Arrow": lambda texts: pa.array(["skipped", *texts]).slice(1),
-    "Polars": pl.Series,
+    "Polars": lambda texts: pl.concat(
+        [pl.Series(["skipped", *texts[:9]]), pl.Series(texts[9:])], rechunk=False
+    )[1:],
 }
 
 
@@ -30,9 +32,9 @@ def assert_counted_like_python(hold, labels):
     assert found == Counter(zip(truth, predicted, strict=True))
 
 
+@pytest.mark.parametrize("lengths", [range(4), range(31)], ids=["short", "long"])
 @pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
-def test_texts_that_differ_in_any_one_place(hold):
-    lengths = range(31)
+def test_texts_that_differ_in_any_one_place(hold, lengths):
     assert_counted_like_python(
         hold,
         ["a" * before + "b" + "a" * after for before in lengths for after in (0, 1, 8)]

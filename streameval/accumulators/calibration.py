@@ -26,7 +26,7 @@ from streameval.state.view import View
 Measure = Callable[[slice], tuple[Array, Array]]
 
 _EPSILON = 2.0**-52
-_BLOCK = 2**15  # Rows whose measures stay in the cache.
+_BLOCK = 2**16  # Rows whose measures stay in the cache.
 
 
 class Calibration(Accumulator[CalibrationSnapshot]):

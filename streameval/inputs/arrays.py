@@ -179,7 +179,8 @@ def _from_polars(values: Any) -> Values:
     if (found := _view_polars(values)) is not None:
         return found
     if not values.dtype.is_integer() and ("pyarrow" in sys.modules or importlib.util.find_spec("pyarrow")):
-        return _from_arrow(values.to_arrow())
+        is_text = values.dtype == sys.modules["polars"].String and len(values) and not values.null_count()
+        return strings.from_polars(values) if is_text else _from_arrow(values.to_arrow())
     if values.dtype.is_temporal():
         return _from_numpy(values.to_numpy())
     return _from_list(values.to_list())

@@ -107,7 +107,7 @@ class Multilabel:
         truth, ignored = self._dense("y_true"), self._labels.integer_ignored
         mask = None if self._cell_mask is None else self.rows.pick(self._cell_mask).ravel()
         cells, period = np.empty(truth.shape, np.uint8), truth.size if cuts is None else len(cuts)
-        rules = mask, math.nan if ignored is None else float(ignored), cuts, period, *SCORE_RANGE[scale]
+        rules = mask, ignored, cuts, period, *SCORE_RANGE[scale]
         if not kernels.multilabel.read(truth.ravel(), pred.ravel(), *rules, cells.ravel()):
             self._check_indicators(np.where(cells == IGNORED, 0, truth), "y_true")
             if cuts is None:

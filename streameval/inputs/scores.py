@@ -83,13 +83,11 @@ class ClassScores:
             check_scores(matrix, scale, rows)
 
         def measure(some: slice) -> None:
-            shares = _relative(matrix[some], top[some]) if logits else matrix[some]
-            if logits:
-                with np.errstate(under="ignore"):
-                    np.exp(shares, out=shares)
-            kernels.calibration.read_classes(shares, logits, truth[some], top[some], *measures[:, some])
+            kernels.calibration.read_classes(
+                matrix[some], logits or None, truth[some], top[some], *measures[:, some]
+            )
 
-        in_blocks(measure, len(matrix), 2**16 // self.width + 1)
+        in_blocks(measure, len(matrix), 2**17 // self.width + 1)
 
 
 def refuse_nan(reduced: Array, rows: Rows) -> Array:
@@ -137,20 +135,14 @@ def positive_scores(
         ), "float64"
 
 
-def _relative(logits: Array, top: Array) -> Array:
-    """Each logit less its row's largest, in float64. Equal infinities tie."""
-    largest = logits[np.arange(len(top)), top, None].astype(np.float64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        relative = logits.astype(np.float64)
-        relative -= largest
-    if np.isinf(largest).any():
-        relative[logits == largest] = 0
-    return relative
-
-
 def log_odds(logits: Array, top: Array) -> Array:
     """Of each class against the rest. The best class's rivals are summed on their own, lest they vanish."""
-    relative, best = _relative(logits, top), (np.arange(len(top)), top)
+    relative, best = logits.astype(np.float64), (np.arange(len(top)), top)
+    largest = relative[best][:, None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        relative -= largest
+    if np.isinf(largest).any():
+        relative[logits == largest] = 0  # Equal infinities tie.
     rivals = relative.copy()
     rivals[best] = -np.inf
     second = np.maximum(rivals.max(axis=1, keepdims=True), np.finfo(np.float64).min)

@@ -1,5 +1,6 @@
 """Columns of text or other objects, coded so that each distinct value is looked at once."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,12 +41,31 @@ def from_fixed_width(values: Array) -> Column:
 
 
 def from_arrow(values: Any, offset_type: type) -> Column:
-    _, offsets, data = values.buffers()
-    offsets = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
-    codes, examples = _code(offsets, 0, np.frombuffer(data or b"", np.uint8))
-    text = bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])  # Slices of bytes decode fastest.
+    offsets, data = _buffers(values, offset_type)
+    codes, examples = _code(offsets, 0, data)
+    text = data[offsets[0] : offsets[-1]].tobytes()  # Slices of bytes decode fastest.
     starts, stops = ((offsets[at] - offsets[0]).tolist() for at in (examples, examples + 1))
     return Column(codes, [text[start:stop].decode() for start, stop in zip(starts, stops, strict=True)])
+
+
+def from_polars(values: Any) -> Column:
+    """Of a series of text with no nulls."""
+    values, levels = values.rechunk(), sys.modules["polars"].CompatLevel
+    views = values.to_arrow(compat_level=levels.newest())
+    words = np.frombuffer(views.buffers()[1], np.int64, 2 * len(views), 16 * views.offset).reshape(-1, 2)
+    if words.view(np.int32)[:, 0].max() <= 12:  # Such a text is whole in its two words.
+        interner = Interner(1024)
+        codes, examples = tighten(interner.number(words[:, 1].copy(), words[:, 0].copy()), len(interner))
+    else:
+        offsets, data = _buffers(values.to_arrow(compat_level=levels.oldest()), np.int64)
+        codes, examples = _code(offsets, 0, data)
+    return Column(codes, values.gather(examples).to_list())
+
+
+def _buffers(values: Any, offset_type: type) -> tuple[Array, Array]:
+    _, offsets, data = values.buffers()
+    own = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
+    return own, np.frombuffer(data or b"", np.uint8)
 
 
 def _code(offsets: Array, gap: int, data: Array) -> tuple[Array, Array]:

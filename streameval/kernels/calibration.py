@@ -1,14 +1,18 @@
 """Bins confidences, and sums what calibration needs."""
 
+import math
+
 import numpy as np
-from numba import float64, int32, uint64
+from numba import float64, int32, int64, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import stack
+from streameval.kernels.intrinsics import float_of, stack
 from streameval.kernels.tables import weight_of
 
 _EPSILON = 2.0**-52
 _BLOCK = 256
+_LN_2 = math.log(2)
+_TAYLOR = tuple(1 / math.factorial(degree) for degree in range(12, -1, -1))
 
 
 @helper
@@ -25,27 +29,52 @@ def read_binary(scores: Array, outcomes: Array, confidence: Array, likelihood: A
         brier[row] = (positive - outcomes[row]) ** 2
 
 
+@helper
+def _exp(power: float) -> float:
+    """For powers up to 0, within 1e-13 of it. Unlike numba's own it vectorises, so a softmax is one pass."""
+    twos = np.rint(max(power, -709.0) * (1 / _LN_2))
+    rest, series = max(power, -709.0) - twos * _LN_2, 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    return series * float_of((int64(twos) + 1023) << 52)
+
+
+@helper
+def _share(score: float, largest: float | None) -> float:
+    if largest is None:
+        return _clip(score, 0.0)
+    return _exp(0.0 if score == largest else float64(score) - largest)  # Equal infinities tie.
+
+
+@helper
+def _largest(logits: bool | None, line: Array, best: int) -> float | None:
+    if logits is None:
+        return None
+    return float64(line[best])
+
+
 @kernel("confidence", "likelihood", "brier", in_any_order=True)
 def read_classes(
-    shares: Array,
-    normalise: bool,
+    scores: Array,
+    logits: bool | None,
     truth: Array,
     top: Array,
     confidence: Array,
     likelihood: Array,
     brier: Array,
 ) -> None:
-    for row in range(len(shares)):
-        line, last = shares[row], uint64(shares.shape[1] - 1)
+    """`logits` is None for probabilities."""
+    for row in range(len(scores)):
+        line, last = scores[row], uint64(scores.shape[1] - 1)
         actual, best = min(uint64(truth[row]), last), min(uint64(top[row]), last)
-        rest = squares = 0.0
+        largest, rest, squares = _largest(logits, line, best), 0.0, 0.0
         for column in range(last + uint64(1)):
-            share = 0.0 if column == actual else _clip(line[column], 0.0)
+            share = _share(line[column], largest) * (column != actual)
             rest += share
             squares += share * share
-        own = _clip(line[actual], 0.0)
-        total, missing = (own + rest, rest) if normalise else (1.0, 1.0 - own)
-        confidence[row] = _clip(line[best], 0.0) / total
+        own = _share(line[actual], largest)
+        total, missing = (1.0, 1.0 - own) if logits is None else (own + rest, rest)
+        confidence[row] = _share(line[best], largest) / total
         likelihood[row] = _clip(own / total, _EPSILON)
         brier[row] = (squares + missing * missing) / (total * total)
 

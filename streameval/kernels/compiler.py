@@ -26,7 +26,7 @@ class Kernel:
     """A compiled loop over contiguous, native arrays. The first argument's size says how long it runs."""
 
     def __init__(self, function: Any, writes: tuple[str, ...], in_any_order: bool) -> None:
-        self._options = _OPTIONS | ({"fastmath": {"reassoc"}} if in_any_order else {})
+        self._options = _OPTIONS | ({"fastmath": {"reassoc", "contract"}} if in_any_order else {})
         self._function, code = function, function.__code__
         self._written = [name in writes for name in code.co_varnames[: code.co_argcount]]
         # They raise TypeError for a signature that is not compiled yet.

@@ -37,6 +37,14 @@ def bits_of(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def float_of(_: Any, bits: Any) -> Any:
+    """The float64 with these bits."""
+    return types.float64(types.int64), lambda _, builder, __, values: builder.bitcast(
+        values[0], ir.DoubleType()
+    )
+
+
+@intrinsic
 def word_at(_: Any, data: Any, offset: Any) -> Any:
     """The eight bytes from `offset` on, aligned or not."""
 

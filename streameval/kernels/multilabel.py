@@ -22,7 +22,7 @@ def read(
     truth: Array,
     pred: Array,
     mask: Array | None,
-    ignored: float,
+    ignored: int | None,
     cuts: Array | None,
     period: int,
     low: float,
@@ -35,7 +35,9 @@ def read(
         actual, scores, out = truth[start : start + period], pred[start:], outcomes[start:]
         for index in range(len(actual)):
             value = actual[index]
-            counted = is_kept(truth, mask, None, start + index) & (value != ignored)
+            counted = is_kept(truth, mask, None, start + index)
+            if ignored is not None:
+                counted &= value != ignored
             predicted, allowed = _predict(scores[index], cuts, low, high, index)
             good &= ~counted | (allowed & ((value == 0) | (value == 1)))
             out[index] = uint8(2 * (value == 1) + predicted) if counted else uint8(4)

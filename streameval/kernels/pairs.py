@@ -15,6 +15,7 @@ from streameval.kernels.intrinsics import prefetch, row_argmax, stack
 from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
 
 _BLOCK = 256  # Short, so that memory is still being fetched while a block is added.
+_BEYOND_CACHE = 2**23
 _DROPPED, _BAD = 1, 2
 
 
@@ -151,11 +152,15 @@ def count_jointly(
         if halvings == 2:
             for index in range(_BLOCK // 4):
                 cells[index] = cells[index] * uint32(radix * radix) + cells[index + _BLOCK // 4]
-        for index in range(0, _BLOCK >> halvings, 2):
-            prefetch(truth, start + 4 * _BLOCK + (index << halvings))
-            prefetch(pred, start + 4 * _BLOCK + (index << halvings))
-            joint[cells[index]] += 1
-            joint[cells[index + 1]] += 1
+        if len(truth) * truth.itemsize > _BEYOND_CACHE:
+            for index in range(0, _BLOCK >> halvings, 2):
+                prefetch(truth, start + 4 * _BLOCK + (index << halvings))
+                prefetch(pred, start + 4 * _BLOCK + (index << halvings))
+                joint[cells[index]] += 1
+                joint[cells[index + 1]] += 1
+        else:
+            for index in range(_BLOCK >> halvings):
+                joint[cells[index]] += 1
     size = len(joint)
     while size > 1:  # Sum out the first axis, after crediting each of its cells.
         size //= radix

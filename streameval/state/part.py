@@ -35,7 +35,7 @@ class Part:
     def __init__(self, layout: Layout, base: Tally, scratch: bool = False) -> None:
         self.layout, self._scratch = layout, scratch
         self._merged = [base] if base.tables[0].size else []
-        self._merged_size = self._base_size = base.size
+        self._base_size, self._merged_size = base.size, 0
         self._merged_rows: float | None = None
         self._indexes: tuple[KeyIndex, KeyIndex] | None = None
         self._tables: list[Table] = []
