@@ -11,6 +11,7 @@ from streameval.state.entries import Array
 from streameval.state.keys import Column, Interner, tighten
 
 _KERNEL_PAYS_FROM = 1024
+_DISTINCT = 2048  # Texts that a column is first given room for.
 
 
 def from_objects(items: Sequence[Any]) -> Column:
@@ -54,7 +55,7 @@ def from_polars(values: Any) -> Column:
     views = values.to_arrow(compat_level=levels.newest())
     words = np.frombuffer(views.buffers()[1], np.int64, 2 * len(views), 16 * views.offset).reshape(-1, 2)
     if words.view(np.int32)[:, 0].max() <= 12:  # Such a text is whole in its two words.
-        interner = Interner(1024)
+        interner = Interner(_DISTINCT)
         codes, examples = tighten(interner.number(words[:, 1].copy(), words[:, 0].copy()), len(interner))
     else:
         offsets, data = _buffers(values.to_arrow(compat_level=levels.oldest()), np.int64)
@@ -64,12 +65,12 @@ def from_polars(values: Any) -> Column:
 
 def _buffers(values: Any, offset_type: type) -> tuple[Array, Array]:
     _, offsets, data = values.buffers()
-    own = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
+    own: Array = np.frombuffer(offsets, offset_type)[values.offset : values.offset + len(values) + 1]
     return own, np.frombuffer(data or b"", np.uint8)
 
 
 def _code(offsets: Array, gap: int, data: Array) -> tuple[Array, Array]:
     """Each string's code, and a row for each code."""
-    interner = Interner(1024)
+    interner = Interner(_DISTINCT)
     codes = interner.run(kernels.text.intern, len(offsets) - 1, offsets, gap, data)
     return tighten(codes, len(interner))
