@@ -46,7 +46,7 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
     data = bytes(data)
     if data[1 : 1 + len(_MAGIC)] != _MAGIC:
         raise StateError("these bytes are not a streameval state")
-    version = data[1 + len(_MAGIC) :][:9]
+    version = data[1 + len(_MAGIC) : 10 + len(_MAGIC)]
     if version[:8] == b"\xa7version" and version[8:] > bytes([VERSION]):
         raise StateError(
             f"this state is damaged or newer than format {VERSION}: upgrade streameval to read it"

@@ -1,5 +1,6 @@
 """The immutable form of a table: its occupied cells. Merging, bytes and snapshots all use it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,9 +20,10 @@ class Entries(NamedTuple):
     coords: tuple[Array, ...]
     values: Array
 
-    @classmethod
-    def empty(cls, axes: int) -> "Entries":
-        return cls((np.zeros(0, np.int64),) * axes, np.zeros((0, 1), np.int64))
+    @staticmethod
+    @functools.cache
+    def empty(axes: int) -> "Entries":
+        return Entries((np.zeros(0, np.int64),) * axes, np.zeros((0, 1), np.int64))
 
     @property
     def size(self) -> int:
