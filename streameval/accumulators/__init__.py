@@ -1,6 +1,6 @@
 """The verbs, the five leaves, the three combinators, and their msgpack form."""
 
-from streameval.accumulators.base import Accumulator, from_bytes, load, merge, merge_bytes
+from streameval.accumulators.base import Accumulator, from_bytes, load, merge, merge_bytes, template_of
 from streameval.accumulators.calibration import Calibration
 from streameval.accumulators.combinators import Collection, Grouped, Window
 from streameval.accumulators.confusion import ConfusionMatrix
@@ -22,4 +22,5 @@ __all__ = [
     "load",
     "merge",
     "merge_bytes",
+    "template_of",
 ]

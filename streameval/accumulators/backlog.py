@@ -18,8 +18,9 @@ from streameval.accumulators import staging
 from streameval.accumulators.forms import GROUP, TIME, Form
 from streameval.accumulators.plan import Plan
 from streameval.inputs.arrays import view
-from streameval.inputs.batch import ABSENT, MAX_WEIGHT, Batch
+from streameval.inputs.batch import ABSENT, Batch
 from streameval.inputs.times import MOST_SECONDS_AHEAD
+from streameval.kernels import MAX_WEIGHT
 from streameval.state.part import Part, Reading
 from streameval.state.table import Operation
 

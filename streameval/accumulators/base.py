@@ -10,6 +10,7 @@ from streameval.accumulators.counter import Counter
 from streameval.accumulators.plan import Plan
 from streameval.atomic import write_atomically
 from streameval.errors import MergeError
+from streameval.inputs.batch import show
 from streameval.snapshots import Snapshot
 from streameval.state.tally import Tally
 
@@ -153,3 +154,12 @@ def _checked(other: Any) -> Accumulator[Any]:
         fix = "; read bytes with se.from_bytes first" if isinstance(other, bytes) else ""
         raise MergeError(f"only accumulators merge, not a {type(other).__name__}{fix}")
     return other
+
+
+def template_of(accumulator: Any) -> Accumulator[Any]:
+    """An empty copy of an accumulator that was passed for its settings alone."""
+    if not isinstance(accumulator, Accumulator):
+        raise TypeError(f"expected an accumulator, such as ConfusionMatrix(3), not {show(accumulator)}")
+    if not accumulator.is_empty:
+        raise ValueError("the accumulator is only a template, but it holds counts: pass its empty_copy()")
+    return accumulator.empty_copy()

@@ -13,6 +13,7 @@ from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import positive_scores, sigmoid
+from streameval.kernels import EPSILON
 from streameval.kernels.threads import in_blocks
 from streameval.snapshots import CalibrationSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
@@ -25,7 +26,6 @@ from streameval.state.view import View
 # For some rows: their outcomes, and their confidence, likelihood of the truth, and Brier score.
 Measure = Callable[[slice], tuple[Array, Array]]
 
-_EPSILON = 2.0**-52
 _BLOCK = 2**16  # Rows whose measures stay in the cache.
 
 
@@ -115,7 +115,7 @@ class _CalibrationLeaf(Leaf):
             measures, logits = np.empty((3, len(scores))), self.scale == "logit"
             kernels.calibration.read_binary(sigmoid(scores) if logits else scores, outcomes, *measures)
             if logits:  # 1 − p has lost the digits of a confident mistake.
-                np.clip(sigmoid(np.where(outcomes, scores, -scores)), _EPSILON, 1 - _EPSILON, out=measures[1])
+                np.clip(sigmoid(np.where(outcomes, scores, -scores)), EPSILON, 1 - EPSILON, out=measures[1])
             return outcomes, measures
 
         return measure

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from streameval.accumulators import polling
-from streameval.accumulators.base import Accumulator, Result
+from streameval.accumulators.base import Accumulator, Result, template_of
 from streameval.accumulators.plan import Plan, whole_number
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.batch import show
@@ -28,7 +28,7 @@ class Window(Combinator[Result]):
     def __init__(
         self, accumulator: Accumulator[Result], *, span: str | timedelta | int, step: str | timedelta | int
     ) -> None:
-        inner = _template(accumulator)
+        inner = template_of(accumulator)._plan
         if inner.windowed:
             raise ValueError("a Window cannot hold another Window; put both in a Collection")
         by_rows = isinstance(span, Integral)
@@ -77,7 +77,7 @@ class Grouped(Combinator[GroupedSnapshot]):
     """The same counts for each value of `group=`."""
 
     def __init__(self, accumulator: Accumulator[Any], *, max_groups: int = 10_000) -> None:
-        inner, limit = _template(accumulator), whole_number(max_groups, "max_groups", 1, 2**31 - 1)
+        inner, limit = template_of(accumulator)._plan, whole_number(max_groups, "max_groups", 1, 2**31 - 1)
         if inner.grouped:
             raise ValueError("a Grouped cannot hold another Grouped; pass a tuple of columns as group=")
         parts = [
@@ -101,20 +101,10 @@ class Collection(Combinator[CollectionSnapshot]):
         for name in accumulators:
             if not name or "/" in name or not name.isprintable():
                 raise ValueError(f"a member's name must be printable and without '/', not {show(name)}")
-        members = {name: _template(accumulator) for name, accumulator in accumulators.items()}
+        members = {name: template_of(accumulator)._plan for name, accumulator in accumulators.items()}
         plan = Plan(
             "Collection", {}, members, [part for name in sorted(members) for part in members[name].parts]
         )
         if plan.depth > MAX_DEPTH:
             raise ValueError(f"collections nest at most {MAX_DEPTH} deep")
         super().__init__(plan)
-
-
-def _template(accumulator: Any) -> Plan:
-    if not isinstance(accumulator, Accumulator):
-        raise TypeError(f"expected an accumulator, such as ConfusionMatrix(3), not {show(accumulator)}")
-    if not accumulator.is_empty:
-        raise ValueError(
-            "the accumulator is only a template, so the counts it holds would be lost: pass an empty one"
-        )
-    return accumulator._plan

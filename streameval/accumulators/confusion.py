@@ -17,7 +17,8 @@ from streameval.accumulators.plan import (
 )
 from streameval.errors import InputError
 from streameval.inputs.batch import Batch, show, to_numbers, to_values
-from streameval.inputs.labels import Labels, checked, to_column
+from streameval.inputs.label_values import checked, to_column
+from streameval.inputs.labels import Labels
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE, positive_scores
 from streameval.snapshots import ConfusionSnapshot, Period

@@ -12,7 +12,8 @@ import numpy as np
 
 from streameval import kernels
 from streameval.accumulators.plan import Plan, Span
-from streameval.inputs.batch import EXACT_FLOATS, MAX_WEIGHT
+from streameval.inputs.batch import EXACT_FLOATS
+from streameval.kernels import MAX_WEIGHT
 from streameval.state.keys import Column
 from streameval.state.part import Part
 

@@ -9,6 +9,7 @@ import numpy as np
 from streameval import kernels
 from streameval.errors import InputError
 from streameval.inputs.arrays import Values, convert
+from streameval.kernels import MAX_WEIGHT
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FloatType
@@ -16,7 +17,6 @@ from streameval.state.score_keys import FloatType
 Shared = TypeVar("Shared")
 
 EXACT_FLOATS = 2**53 - 1  # Beyond, a float no longer names one integer.
-MAX_WEIGHT = 1e290  # Sums of such weights stay finite.
 
 
 class _Absent:

@@ -13,9 +13,11 @@ import numpy as np
 from streameval.inputs.arrays import convert
 from streameval.inputs.backends import Backend, Remote, backend_of
 from streameval.inputs.batch import Batch, Rows
-from streameval.inputs.labels import Labels, to_column, to_keys
+from streameval.inputs.label_values import to_column, to_keys
+from streameval.inputs.labels import Labels
 from streameval.inputs.pairs import Shapes
 from streameval.inputs.scores import SCORE_RANGE, ClassScores
+from streameval.kernels import EPSILON
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, round_up
@@ -23,7 +25,6 @@ from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, round_up
 ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group")
 _MOST_SCORES = 2**24  # More are reduced in pieces, which bounds the scratch space on the device.
 _NO_LABEL = -(2**63)
-_EPSILON = 2.0**-52
 
 
 class NotReducible(Exception):
@@ -241,7 +242,7 @@ class ReducedScores(ClassScores):
         measures[:] = rows.pick(self._detail).T
         if np.isnan(measures[2]).any():
             raise NotReducible
-        np.clip(measures[1], _EPSILON, 1 - _EPSILON, out=measures[1])
+        np.clip(measures[1], EPSILON, 1 - EPSILON, out=measures[1])
 
 
 class ReducedBatch(Batch):

@@ -8,7 +8,7 @@ from streameval.errors import InputError
 from streameval.inputs import strings
 from streameval.inputs.arrays import Values, library_of
 from streameval.inputs.batch import Batch, Rows, first_true, to_values
-from streameval.inputs.labels import NotALabel, to_column, to_key, to_keys
+from streameval.inputs.label_values import NotALabel, to_column, to_key, to_keys
 from streameval.state.keys import Column, Interner
 
 

@@ -11,7 +11,8 @@ from streameval.errors import InputError
 from streameval.inputs import strings
 from streameval.inputs.arrays import library_of
 from streameval.inputs.batch import Batch, Rows, first_true, read_mask, show, to_numbers, to_values
-from streameval.inputs.labels import Labels, to_column
+from streameval.inputs.label_values import to_column
+from streameval.inputs.labels import Labels
 from streameval.inputs.scores import SCORE_RANGE, check_scores
 from streameval.state.entries import Array
 from streameval.state.keys import Column

@@ -7,7 +7,8 @@ import numpy as np
 from streameval.errors import InputError
 from streameval.inputs.arrays import Values
 from streameval.inputs.batch import Batch, Rows, as_vector, read_mask, to_numbers
-from streameval.inputs.labels import Labels, NotALabel, is_not, to_column
+from streameval.inputs.label_values import NotALabel, is_not, to_column
+from streameval.inputs.labels import Labels
 from streameval.inputs.scores import ClassScores
 from streameval.state.classes import Label
 from streameval.state.keys import Column

@@ -9,12 +9,13 @@ from streameval import kernels
 from streameval.errors import InputError
 from streameval.inputs.batch import Batch, Rows, first_true, show, to_numbers
 from streameval.inputs.labels import Labels
+from streameval.kernels import PROBABILITIES
 from streameval.kernels.threads import in_blocks
 from streameval.state.entries import Array
 from streameval.state.score_keys import FloatType, Scale
 
 SCORE_RANGE: dict[Scale, tuple[float, float]] = {
-    "probability": (-0.01, 1.01),
+    "probability": PROBABILITIES,
     "logit": (-math.inf, math.inf),
     "raw": (-math.inf, math.inf),
 }

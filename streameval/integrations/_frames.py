@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from streameval import errors
-from streameval.accumulators import Accumulator, from_bytes, merge_bytes
+from streameval.accumulators import Accumulator, from_bytes, merge_bytes, template_of
 
 Columns = str | Sequence[str]
 FAN_IN = 32  # States a merge: 1,000 partitions take two levels, and 100,000 take four.
@@ -16,9 +16,7 @@ class Job:
     """A template, and the columns that feed each argument of its `update`. It travels to the workers."""
 
     def __init__(self, template: Accumulator, available: Iterable[str] | None, **wanted: Columns | None):
-        if not template.is_empty:
-            raise ValueError("the accumulator is a template, and holds counts: pass its `empty_copy()`")
-        self.empty = template.to_bytes()
+        self.empty = template_of(template).to_bytes()
         self.arguments: dict[str, Any] = {}
         self.columns: list[str] = []
         known = None if available is None else list(available)

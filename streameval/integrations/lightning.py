@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streameval.accumulators import Accumulator, from_bytes
+from streameval.accumulators import Accumulator, from_bytes, template_of
 from streameval.errors import InputError, require
 
 lightning = require("lightning.pytorch", "lightning")
@@ -30,12 +30,8 @@ class PooledMetrics(lightning.Callback):  # type: ignore[name-defined]
         per_class: bool = False,
         prog_bar: bool = False,
     ) -> None:
-        if not accumulator.is_empty:
-            raise ValueError(
-                "the accumulator is only a template, so its counts would be lost: pass an empty one"
-            )
         self.totals: dict[str, Accumulator] = {}
-        self._template, self._names = accumulator.empty_copy(), names
+        self._template, self._names = template_of(accumulator), names
         self._prefix, self._per_class, self._prog_bar = prefix, per_class, prog_bar
         self._running: list[tuple[Accumulator, Sequence[Any]]] = []  # With its masks, for each loader.
 

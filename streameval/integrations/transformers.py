@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streameval.accumulators import Accumulator
+from streameval.accumulators import Accumulator, template_of
 from streameval.errors import InputError
 
 PADDING = -100
@@ -19,11 +19,7 @@ class ComputeMetrics:
     def __init__(
         self, accumulator: Accumulator, names: Sequence[str] | None = None, *, per_class: bool = False
     ) -> None:
-        if not accumulator.is_empty:
-            raise ValueError(
-                "the accumulator is only a template, so its counts would be lost: pass an empty one"
-            )
-        self.total, self._running = accumulator.empty_copy(), accumulator.empty_copy()
+        self.total, self._running = template_of(accumulator), accumulator.empty_copy()
         self._names, self._per_class = names, per_class
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:

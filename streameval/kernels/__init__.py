@@ -11,6 +11,13 @@ if TYPE_CHECKING:
 
 __all__ = ["calibration", "curves", "multilabel", "pairs", "scores", "tables", "text"]
 
+# Kernels share these with the NumPy code above them.
+MAX_WEIGHT = 1e290  # Sums of such weights stay finite.
+EPSILON = 2.0**-52  # Where log loss clips.
+PROBABILITIES = -0.01, 1.01  # With room for rounding.
+HALF_BITS = 0x3FE0000000000000
+ZERO_GAP = 2**53  # Keeps the key of exactly 0 out of the bin of the tiniest probabilities.
+
 # A fork waits for imports and compilation: numba's own locks would stay held in the child.
 compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):

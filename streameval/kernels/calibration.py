@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numba import float64, int32, int64, uint64
 
+from streameval.kernels import EPSILON
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import float_of, stack
 from streameval.kernels.tables import weight_of
 
-_EPSILON = 2.0**-52
 _BLOCK = 256
 _LN_2 = math.log(2)
 _TAYLOR = tuple(1 / math.factorial(degree) for degree in range(12, -1, -1))
@@ -25,7 +25,7 @@ def read_binary(scores: Array, outcomes: Array, confidence: Array, likelihood: A
     for row in range(len(scores)):
         positive = _clip(scores[row], 0.0)
         confidence[row] = positive
-        likelihood[row] = _clip(positive if outcomes[row] else 1.0 - positive, _EPSILON)
+        likelihood[row] = _clip(positive if outcomes[row] else 1.0 - positive, EPSILON)
         brier[row] = (positive - outcomes[row]) ** 2
 
 
@@ -75,7 +75,7 @@ def read_classes(
         own = _share(line[actual], largest)
         total, missing = (1.0, 1.0 - own) if logits is None else (own + rest, rest)
         confidence[row] = _share(line[best], largest) / total
-        likelihood[row] = _clip(own / total, _EPSILON)
+        likelihood[row] = _clip(own / total, EPSILON)
         brier[row] = (squares + missing * missing) / (total * total)
 
 

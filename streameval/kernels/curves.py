@@ -3,12 +3,12 @@
 import numpy as np
 from numba import float64, int64, uint32, uint64
 
+from streameval.kernels import HALF_BITS, PROBABILITIES, ZERO_GAP
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import bits_of, stack
 from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, place, weight_of
 
 _BLOCK = 256
-_HALF_BITS = 0x3FE0000000000000
 
 
 @helper
@@ -17,8 +17,8 @@ def _key(score: float, folded: bool) -> int:
     value = min(float64(score), 1.0 - float64(score)) if folded else float64(score)
     magnitude = bits_of(abs(value))
     signed = -magnitude if value < 0 else magnitude
-    lower = signed - (_HALF_BITS + (int64(score <= 0) << 53) if folded else 0)
-    return _HALF_BITS - signed if upper else lower
+    lower = signed - (HALF_BITS + int64(score <= 0) * ZERO_GAP if folded else 0)
+    return HALF_BITS - signed if upper else lower
 
 
 @helper
@@ -109,7 +109,7 @@ def count(
     """
     negative, positive, shift_0, shift_1 = layout[0], layout[1], layout[2], layout[3]
     folded, slot = layout[4] != 0, layout[5]
-    low, high = (-0.01, 1.01) if folded else (-np.inf, np.inf)
+    low, high = PROBABILITIES if folded else (-np.inf, np.inf)
     series, bins, size = stack(AT_ONCE, np.int64), stack(AT_ONCE, np.int64), min(len(truth), AT_ONCE)
     good = size == len(truth) and len(values) >= len(keys)
     for row in range(size):

@@ -4,9 +4,9 @@ import numpy as np
 from numba import float64, int64, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from streameval.kernels import MAX_WEIGHT
 from streameval.kernels.compiler import Array, helper, kernel
 
-MAX_WEIGHT = 1e290
 AT_ONCE = 4096  # So many rows can be checked on the stack before any of them is added.
 
 

@@ -7,15 +7,14 @@ from typing import Literal
 
 import numpy as np
 
+from streameval.kernels import HALF_BITS, ZERO_GAP
 from streameval.state.entries import Array
 
 Scale = Literal["probability", "logit", "raw"]
 FloatType = Literal["float16", "bfloat16", "float32", "float64"]
 FLOAT_TYPES: tuple[FloatType, ...] = ("float16", "bfloat16", "float32", "float64")
-HALF_BITS = 0x3FE0000000000000
 ONE_BITS = 0x3FF0000000000000
 INFINITY_BITS = 0x7FF0000000000000
-_ZERO_GAP = 2**53  # Keeps exactly 0 out of the bin of the tiniest probabilities.
 
 
 def to_keys(scores: Array, scale: Scale) -> Array:
@@ -23,7 +22,7 @@ def to_keys(scores: Array, scale: Scale) -> Array:
     scores = np.asarray(scores, np.float64)
     if scale != "probability":
         return _signed_bits(scores)
-    lower = _signed_bits(scores) - HALF_BITS - (scores <= 0) * _ZERO_GAP
+    lower = _signed_bits(scores) - HALF_BITS - (scores <= 0) * ZERO_GAP
     return np.where(scores > 0.5, HALF_BITS - _signed_bits(1 - scores), lower)
 
 
@@ -55,7 +54,7 @@ def from_keys(keys: Array, scale: Scale) -> Array:
     """The inverse of `to_keys`. A key between those of two floats gives one of the two."""
     if scale != "probability":
         return _from_signed_bits(keys)
-    lower = np.where(keys < -HALF_BITS, np.minimum(keys + HALF_BITS + _ZERO_GAP, 0), keys + HALF_BITS)
+    lower = np.where(keys < -HALF_BITS, np.minimum(keys + HALF_BITS + ZERO_GAP, 0), keys + HALF_BITS)
     return np.where(keys > 0, 1 - _from_signed_bits(HALF_BITS - keys), _from_signed_bits(lower))
 
 
