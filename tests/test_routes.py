@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import brier_score_loss, log_loss
 
 import streameval as se
 from tests import streams
@@ -126,3 +127,13 @@ def test_counts_stay_exact_integers_until_a_weight_comes():
     assert accumulator.compute().matrix.tolist() == [[1, 2.5], [0, 1]]
     accumulator.reset()
     assert counted(accumulator, 0, 1).compute().matrix.dtype == np.int64
+
+
+@pytest.mark.parametrize("rows", [31, 256, 257, 300_001])
+@pytest.mark.parametrize("pos_label", [0, 1])
+def test_calibration_at_every_size(rows, pos_label):
+    truth, scores = LEAVES["calibration"].draw(np.random.default_rng(0), rows)
+    scores[:4] = 0, 1, 0, 1
+    m = counted(se.Calibration(pos_label=pos_label), truth, scores).compute()
+    assert m.brier() == close(brier_score_loss(truth == pos_label, scores))
+    assert m.log_loss() == close(log_loss(truth == pos_label, scores))

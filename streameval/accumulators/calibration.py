@@ -72,20 +72,33 @@ class _CalibrationLeaf(Leaf):
     def count(self, batch: Batch, aligned: Pairs, pooled: bool) -> Counted:
         rows, weights = aligned.rows, aligned.rows.weights
         truth = self.labels.positions(aligned.truth, rows, "y_true")
+        pooled = pooled and min(rows.size, _BLOCK) > 2 * self.bins
+        if pooled and self.positive is not None and weights is None and self.scale == "probability":
+            return self._count_probabilities(batch, aligned, truth, self.positive)
         measure = (self._read_binary if self.one_score else self._read_classes)(batch, aligned, truth)
-        if not pooled or min(rows.size, _BLOCK) <= 2 * self.bins:
-            cells = np.empty(rows.size, np.int64)
-            return Counted(
-                [
-                    Cells((truth,)),
-                    Cells((cells,), amounts=self._amounts(measure, weights, cells, slice(None))),
-                ]
+        if pooled:
+            cells = np.arange(2 * self.bins)
+            amounts = reduce(
+                np.add, in_blocks(partial(self._amounts, measure, weights, None), rows.size, _BLOCK)
             )
-        amounts = reduce(np.add, in_blocks(partial(self._amounts, measure, weights, None), rows.size, _BLOCK))
-        truths = Cells((truth,))
-        if self.positive is not None and weights is None:  # The outcomes have counted the classes already.
-            counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
-            truths = Cells((np.array([1 - self.positive, self.positive]),), amounts=counts)
+        else:
+            cells = np.empty(rows.size, np.int64)
+            amounts = self._amounts(measure, weights, cells, slice(None))
+        return Counted([Cells((truth,)), Cells((cells,), amounts=amounts)])
+
+    def _count_probabilities(self, batch: Batch, pairs: Pairs, truth: Array, positive: int) -> Counted:
+        """The commonest large batch, in one kernel, so that threads seldom wait for the GIL."""
+        scores, _ = positive_scores(batch, pairs.rows, pairs.axis, self.labels, self.scale)
+
+        def add_up(rows: slice) -> Array:
+            amounts = np.zeros((2 * self.bins, 6))
+            losses = kernels.calibration.sum_binary(scores[rows], truth[rows], positive, self.bins, amounts)
+            amounts[amounts[:, 0].argmax(), 4:], amounts[:, 1:3] = losses, amounts[:, :1]
+            return amounts
+
+        amounts = reduce(np.add, in_blocks(add_up, len(truth), 2 * _BLOCK))
+        counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
+        truths = Cells((np.array([1 - positive, positive]),), amounts=counts)
         return Counted([truths, Cells((np.arange(len(amounts)),), amounts=amounts)])
 
     def _amounts(self, measure: Measure, weights: Array | None, cells: Array | None, rows: slice) -> Array:
@@ -96,15 +109,11 @@ class _CalibrationLeaf(Leaf):
         kernels.calibration.sum_bins(confidence, outcomes, weights, self.bins, cells, amounts)
         if weights is None:
             amounts[:, 1:3] = amounts[:, :1]
-        if cells is not None:
-            amounts[:, 4], amounts[:, 5] = amounts[:, 1] * brier, amounts[:, 1] * -np.log(likelihood)
-        elif weights is None:
-            amounts[amounts[:, 0].argmax(), 4:] = brier.sum(), -_sum_of_logs(likelihood)
+        losses = np.stack([brier, -np.log(likelihood)]) * (1.0 if weights is None else weights)
+        if cells is None:
+            amounts[amounts[:, 0].argmax(), 4:] = losses.sum(axis=1)
         else:
-            amounts[amounts[:, 0].argmax(), 4:] = (
-                (weights * brier).sum(),
-                -(weights * np.log(likelihood)).sum(),
-            )
+            amounts[:, 4:] = losses.T
         return amounts
 
     def _read_binary(self, batch: Batch, pairs: Pairs, truth: Array) -> Measure:
@@ -137,10 +146,3 @@ class _CalibrationLeaf(Leaf):
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         return have_same_rows(tally.tables[0], tally.tables[1], leading)
-
-
-def _sum_of_logs(values: Array) -> float:
-    """One logarithm for every 16 values: clipped at 2^-52, their product cannot underflow."""
-    whole = len(values) // 16 * 16 if len(values) > 1024 else 0
-    products = values[:whole].reshape(16, -1).prod(axis=0) if whole else 1.0
-    return np.log(products).sum() + np.log(values[whole:]).sum()

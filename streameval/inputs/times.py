@@ -76,13 +76,12 @@ def _to_microseconds(values: Values) -> Array:
         return values.astype("M8[us]").view(np.int64)
     if values.dtype.kind == "b":
         return np.full(values.shape, _NO_TIME)
-    microseconds, seconds = np.empty(values.shape, np.int64), np.array(values, np.float64)
-    whole = np.floor(np.fmin(np.fmax(seconds, -9e12, out=seconds), 9e12, out=seconds))  # NaN goes low.
-    seconds -= whole
-    seconds *= SECOND
-    np.minimum(np.rint(seconds, out=seconds), SECOND - 1, out=seconds)
-    np.multiply(whole, SECOND, out=microseconds, dtype=np.int64, casting="unsafe")
-    return np.add(microseconds, seconds, out=microseconds, dtype=np.int64, casting="unsafe")
+    if not values.ndim:  # Readers give single times, and must not need numba.
+        return np.array(from_seconds(min(float(values), 9e12) if float(values) > -9e12 else -9e12))
+    microseconds = np.empty(values.shape, np.int64)
+    seconds = values.astype(np.float64) if values.dtype.char in "eg" else values
+    kernels.tables.to_microseconds(seconds.ravel(), microseconds.ravel())
+    return microseconds
 
 
 def _from_object(value: Any) -> int:

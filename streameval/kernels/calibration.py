@@ -105,3 +105,30 @@ def sum_bins(
             if weights is not None:
                 amounts[target, 1] += weight
                 amounts[target, 2] += weight * weight
+
+
+_read_binary, _sum_bins = read_binary.inline, sum_bins.inline
+
+
+@kernel("amounts")
+def sum_binary(scores: Array, truth: Array, positive: int, bins: int, amounts: Array) -> tuple[float, float]:
+    """`read_binary` and `sum_bins` in one pass, without weights. Returns the Brier score and log loss."""
+    outcomes, confidence = stack(_BLOCK, np.uint8), stack(_BLOCK, np.float64)
+    likelihood, brier, lanes = stack(_BLOCK, np.float64), stack(_BLOCK, np.float64), stack(16, np.float64)
+    all_brier = loss = 0.0
+    for start in range(0, len(scores), _BLOCK):
+        block, actual = scores[start : start + _BLOCK], truth[start:]
+        for index in range(len(block)):
+            outcomes[index] = actual[index] == positive
+        for index in range(len(block), _BLOCK):
+            likelihood[index], brier[index] = 1.0, 0.0
+        _read_binary(block, outcomes, confidence, likelihood, brier)
+        _sum_bins(confidence[: len(block)], outcomes, None, bins, None, amounts)
+        for lane in range(16):
+            product, total = 1.0, 0.0
+            for index in range(lane, _BLOCK, 16):  # Sixteen likelihoods of 2^-52 do not underflow.
+                product, total = product * likelihood[index], total + brier[index]
+            lanes[lane], brier[lane] = product, total
+        for lane in range(16):
+            all_brier, loss = all_brier + brier[lane], loss - math.log(lanes[lane])
+    return all_brier, loss

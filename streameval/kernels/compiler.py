@@ -29,6 +29,7 @@ class Kernel:
         self._options = _OPTIONS | ({"fastmath": {"reassoc", "contract"}} if in_any_order else {})
         self._function, code = function, function.__code__
         self._written = [name in writes for name in code.co_varnames[: code.co_argcount]]
+        self.inline = helper(function)  # For other kernels to call.
         # They raise TypeError for a signature that is not compiled yet.
         self._short, self._long = numba.njit(function), numba.njit(function)
         self._short._can_compile = self._long._can_compile = False

@@ -128,6 +128,10 @@ def to_whole(values: Array, most: int, out: Array) -> bool:
 def within(values: Array, low: float, high: float, whole: bool, also: float) -> bool:
     """Whether all are from `low` to `high`, and `whole` if asked, or else equal `also`."""
     good = True
+    if not whole and also != also:
+        for row in range(len(values)):
+            good &= (float64(values[row]) >= low) & (float64(values[row]) <= high)
+        return good
     for row in range(len(values)):
         value = float64(values[row])
         good &= ((value >= low) & (value <= high) & (~whole | (np.floor(value) == value))) | (value == also)
@@ -183,3 +187,12 @@ def intern(
             return int64(row)
         numbers[row] = found - 1
     return len(minors)
+
+
+@kernel("out")
+def to_microseconds(seconds: Array, out: Array) -> None:
+    """As `inputs.times.from_seconds` does. NaN goes far into the past."""
+    for row in range(len(seconds)):
+        value = min(float64(seconds[row]), 9e12) if seconds[row] > -9e12 else -9e12
+        whole = np.floor(value)
+        out[row] = int64(whole) * 10**6 + int64(min(np.rint((value - whole) * 1e6), 999_999.0))

@@ -97,6 +97,8 @@ class Part:
             return groups
         if isinstance(steps, int) and isinstance(groups, int):
             return self.slot(steps, groups)
+        if isinstance(groups, int) and not groups:
+            return self._slots.number(steps)  # type: ignore[arg-type]
         size = len(groups if isinstance(steps, int) else steps)  # type: ignore[arg-type]
         return self._slots.number(*(np.full(size, v) if isinstance(v, int) else v for v in (steps, groups)))
 
