@@ -146,7 +146,7 @@ def _count(leaf: Any, batch: DeviceBatch) -> Wish:
     (rows, axis, one_hot), labels = _shapes(leaf, batch), leaf.labels
     width = 1 if axis is None else batch.y_pred.shape[axis]
     classes = len(labels.ids) if labels.ids else 0 if axis is None else width
-    if one_hot or not 0 < classes**2 <= math.prod(rows):
+    if one_hot or not 0 < classes**2 <= min(math.prod(rows), 2**30):
         raise NotReducible
     if leaf.threshold is not None and width == 1:
         pred = device.compare(batch, cut(leaf.threshold, leaf.scale, batch.float_type()), leaf.scale)
@@ -173,6 +173,8 @@ class _Matrix:
         return self
 
     def count(self, *_: Any) -> Counted:
-        pair = np.divmod(np.flatnonzero(self._counts), len(self._counts))
-        cells = Cells(tuple(map(Column, pair)) if self._learns else pair, amounts=self._counts[pair][:, None])
+        counts, classes = self._counts.ravel(), len(self._counts)
+        found = (counts != 0).nonzero()[0]
+        pair = found // classes, found - found // classes * classes
+        cells = Cells(tuple(map(Column, pair)) if self._learns else pair, amounts=counts.take(found)[:, None])
         return Counted([cells], len(self._counts) if self._learns else 0)

@@ -96,17 +96,17 @@ class Torch(Backend):
     def count(self, cells: Remote, size: int) -> Remote:
         # `bincount` would wait to learn the range. Older releases deny `histc` in deterministic mode.
         if cells.is_cuda and not self.xp.are_deterministic_algorithms_enabled():
-            return cells.histc(size, 0, size)
+            return (cells if len(cells) < 2**31 else cells.long()).histc(
+                size, 0, size
+            )  # It counts in their type.
         return self.xp.searchsorted(cells.msort(), self.arange(size + 1)).diff()
 
     def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
-        # The copies queue on one stream, so waiting for the last is waiting for all. The others go to
-        # pinned memory, which PyTorch never gives back, so the last is the largest.
-        copies = list(map(self.constant, arrays))
-        *queued, last = sorted(range(len(copies)), key=lambda at: copies[at].nbytes)
-        for at in queued:
-            copies[at] = copies[at].to("cpu", non_blocking=copies[at].is_cuda)
-        copies[last] = copies[last].cpu()
+        # Without blocking they land in pinned memory, which is also several times faster to fill.
+        is_cuda = self.place.type == "cuda"
+        copies = [self.constant(array).to("cpu", non_blocking=is_cuda) for array in arrays]
+        if is_cuda:
+            self.xp.cuda.current_stream(self.place).synchronize()
         return copies
 
 

@@ -203,7 +203,8 @@ def count_pairs(
 ) -> Remote:
     """A table for `read_counts`, of the truth against `pred`, which holds what `positions` would."""
     xp, dropped, ignored = batch.xp, classes + 1, labels.ignore_index
-    truth = xp.reshape(batch.shared(positions, "y_true", labels, classes), rows)
+    # Half as wide, the cells are added and counted several times faster.
+    truth = xp.reshape(batch.backend.cast(batch.shared(positions, "y_true", labels, classes), xp.int32), rows)
     if ignored is not None:
         if isinstance(ignored, str) or not _NO_LABEL < ignored < 2**63:
             raise NotReducible
@@ -215,13 +216,13 @@ def count_pairs(
         lined_up = rows if shape == batch.shape("y_true") else shape + (1,) * (len(rows) - len(shape))
         mask = xp.reshape(batch.shared(_integers, "mask"), lined_up)
         truth = xp.where(mask == 0, dropped, xp.where(mask == 1, truth, -1))
-    cells = truth * (classes + 2) + xp.reshape(pred, rows) + (classes + 3)
+    cells = truth * (classes + 2) + xp.reshape(batch.backend.cast(pred, xp.int32), rows) + (classes + 3)
     return batch.backend.count(xp.reshape(cells, (-1,)), (classes + 3) * (classes + 2))
 
 
 def read_counts(table: Any, classes: int) -> Array:
     """The confusion matrix in a fetched table. Around it lie the bad rows, and below those the dropped."""
-    kept = np.asarray(convert(table)).reshape(classes + 3, classes + 2)[:-1]
+    kept = np.asarray(convert(table)).astype(np.int64).reshape(classes + 3, classes + 2)[:-1]
     if kept.sum() != kept[1:-1, 1:-1].sum():
         raise NotReducible
     return kept[1:-1, 1:-1]
