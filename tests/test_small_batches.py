@@ -1,6 +1,7 @@
 """Small batches take a shortcut or wait in the backlog. Counts and refusals must be the general route's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -112,3 +113,46 @@ def test_a_label_between_or_beyond_declared_ids(label):
     matrix.update(np.array([1, 3]), np.array([3, 3]))
     refuses(matrix, ["y_true", str(label)], np.array([1, label]), np.array([3, 3]))
     refuses(matrix, ["y_pred", str(label)], np.array([1, 3]), np.array([3, label]))
+
+
+WORDS = st.lists(st.sampled_from(["a", "a", "b", "b", "c", "skip", None, 1]), min_size=2, max_size=2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: se.ConfusionMatrix(max_labels=3),
+        lambda: se.ConfusionMatrix(["a", "b"], ignore_index="skip"),
+        lambda: se.ConfusionMatrix(["a", "b"], unknown="miss"),
+    ],
+)
+@given(st.sampled_from(NESTINGS), st.lists(st.tuples(WORDS, WORDS, st.sampled_from("xy")), min_size=8))
+def test_lists_of_text_equal_the_general_route(make, nesting, calls):
+    fast, plain = (build(nesting, Leaf(make, None)) for _ in range(2))
+    for number, (truth, predicted, group) in enumerate(calls):
+        options = {"group": group} if "grouped" in words(nesting) else {}
+        options |= {"time": 20 * number} if "minutes" in words(nesting) else {}
+        rows = {"y_true": truth[:], "y_pred": predicted[:], **options}
+        assert outcome(fast, rows) == outcome(plain, rows | {"y_true": np.array(truth, object)})
+        rows["y_true"].clear()
+    assert fast == plain
+
+
+def test_a_prediction_on_an_ignored_row_is_still_refused_on_another():
+    matrix = se.ConfusionMatrix(["a"], ignore_index="skip")
+    matrix.update(["a", "skip"], ["a", "junk"])
+    refuses(matrix, ["junk"], ["a"], ["junk"])
+
+
+def test_the_default_columns_of_a_frame_are_positions():
+    matrix = se.ConfusionMatrix([1, 0])
+    matrix.update([1], pd.DataFrame([[0.9, 0.1]]))
+    assert matrix.compute().accuracy() == 1
+
+
+@pytest.mark.parametrize("first", [np.nan, 1.0, np.int64(1)])
+def test_64_bit_ids_that_wait_beside_floats(first):
+    grouped = se.Grouped(se.ConfusionMatrix(2))
+    for key in [first, 2**60 + 1, 2.0] * 3:
+        grouped.update(1, 1, group=key)
+    assert grouped.compute()[2**60 + 1].count == 3

@@ -30,6 +30,7 @@ _NUMBERS = frozenset((int, float, np.int64, np.float64))
 _SCORES = frozenset((float, np.float64, np.float32))
 _ROOM = 2**15  # In predicted values; each call takes some besides.
 _A_CALL = 32
+_TEXTS = Form((), [])
 _MOST_REMEMBERED = 2**14
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
 
@@ -59,8 +60,8 @@ class Backlog:
         self._forms: dict[Any, Form | None] = {}
         self._key_counts: list[tuple[int, int]] = []
 
-    def remember(self, arguments: Sequence[Any], parts: Sequence[Part]) -> None:
-        """Learn from a call of which every member has counted some rows."""
+    def remember(self, arguments: Sequence[Any], parts: Sequence[Part], rows: int) -> None:
+        """Learn from a call of which every member has counted at least `rows` rows."""
         truth, pred, group = arguments[0], arguments[1], arguments[GROUP]
         if max(map(len, (self._truths, self._predictions, self._groups, self._forms))) > _MOST_REMEMBERED:
             self.forget()  # Off-list answers, for one, never end.
@@ -72,6 +73,10 @@ class Backlog:
                 self._predictions.add(pred)
             elif type(pred) in _SCORES:
                 self._lowest, self._highest = min(self._lowest, float(pred)), max(self._highest, float(pred))
+        elif _are_texts(arguments):
+            if rows == len(truth):  # A row that was dropped was not judged.
+                self._truths.update(truth)
+                self._predictions.update(pred)
         elif found := _as_small_arrays(arguments):
             if (key_counts := [part.key_counts for part in parts]) != self._key_counts:
                 self._forms, self._key_counts = {}, key_counts  # Their spans have grown.
@@ -99,6 +104,8 @@ class Backlog:
         return True
 
     def hold_batch(self, arguments: Sequence[Any], now: float) -> bool:
+        if type(arguments[0]) is list and _are_texts(arguments):
+            return self._hold_texts(arguments, now)
         found = self._forms and self._room > 0 and _as_small_arrays(arguments)
         if not found or (form := self._forms.get(found[0])) is None:
             return False
@@ -120,6 +127,22 @@ class Backlog:
         self._waiting.append((form, *held))
         return True
 
+    def _hold_texts(self, arguments: Sequence[Any], now: float) -> bool:
+        truth, pred, _, _, time, group = arguments
+        try:
+            known = (
+                self._truths.issuperset(truth)
+                and self._predictions.issuperset(pred)
+                and group in self._groups
+            )
+        except TypeError:
+            return False
+        if not (known and self._room > 0 and self._is_time(time, now)):
+            return False
+        self._room -= len(truth) + _A_CALL
+        self._waiting.append((_TEXTS, truth[:], pred[:], None, None, now if time is None else time, group))
+        return True
+
     def _is_time(self, time: Any, now: float) -> bool:
         return time is None or (
             self._plan.timed and type(time) in _NUMBERS and 0 <= time <= now + MOST_SECONDS_AHEAD
@@ -132,14 +155,16 @@ class Backlog:
             self._closed_repeats, self.repeats = [*self._closed_repeats, self.repeats], {}
         while self._closed_repeats:
             pairs = [(t, p, n) for t, counts in self._closed_repeats[-1].items() for p, n in counts.items()]
-            truth, pred, repeats = zip(*pairs, strict=True) if pairs else ((), (), ())
-            [reading] = staging.read(plan, Batch(truth, pred, None, None, None, ABSENT), 0)
+            truths, predictions, repeats = zip(*pairs, strict=True) if pairs else ((), (), ())
+            [reading] = staging.read(plan, Batch(truths, predictions, None, None, None, ABSENT), 0)
             tables = [cells._replace(amounts=np.array(repeats)[:, None]) for cells in reading.tables]
             yield [reading._replace(tables=tables)], (self._closed_repeats.pop,)
         for alike, calls in itertools.groupby(list(self._waiting), key=operator.itemgetter(0)):
-            _, *columns = zip(*calls, strict=True)
+            columns: list[Any] = list(zip(*calls, strict=True))[1:]
             if isinstance(alike, Form):
                 truth, pred, weights, mask, time, group = alike.join(columns, plan)
+                if alike is _TEXTS:
+                    truth, pred = (list(itertools.chain.from_iterable(column)) for column in columns[:2])
             else:
                 truth, pred, weights, mask = *columns[:2], None if alike[0] else columns[2], None
                 time, group = np.array(columns[TIME], np.float64), list(columns[GROUP])
@@ -148,6 +173,18 @@ class Backlog:
             )
             latest = float(time.max()) if plan.timed else 0.0  # The clock may have been set back since.
             yield staging.read(plan, batch, latest), (self._waiting.__delitem__, slice(len(columns[0])))
+
+
+def _are_texts(arguments: Sequence[Any]) -> bool:
+    """Two short lists that start with strings, with no weights or mask, and one time and group."""
+    truth, pred, weights, mask, time, group = arguments
+    if type(truth) is not list or type(pred) is not list or not 0 < len(truth) == len(pred) <= _ROOM // 8:
+        return False
+    return (
+        type(truth[0]) is type(pred[0]) is str
+        and weights is mask is None
+        and {type(time), type(group)} <= _SINGLE
+    )
 
 
 def _as_small_arrays(arguments: Sequence[Any]) -> tuple[Any, list[Any]] | None:

@@ -130,8 +130,8 @@ class Counter:
         readings = staging.read(self._plan, batch, now)
         with self._lock:
             keys_stay = self._change(lambda index, part: part.stage(readings[index]), merging=False)
-            if keys_stay and not self._scratch and all(reading.size for reading in readings):
-                self._backlog.remember(batch.arguments, self._parts)
+            if keys_stay and not self._scratch and (rows := min(reading.size for reading in readings)):
+                self._backlog.remember(batch.arguments, self._parts, rows)
 
     def _count_chunks(self, batch: Batch, now: float, starts: range) -> None:
         for start in starts:

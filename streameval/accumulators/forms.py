@@ -41,14 +41,14 @@ class Form:
         if plan.class_axes != {None} or any(getattr(extra, "ndim", 0) > 1 for extra in extras):
             return None
         by_leaf = [leaf.spans(part, truth, pred) for (leaf, _), part in zip(plan.parts, parts, strict=True)]
-        groups = [part.indexes[1].keys for part in parts if part.layout.max_groups]
+        groups = [part.indexes[1].own_codes for part in parts if part.layout.max_groups]
         spans: tuple[list[Any], ...] = (
             [found and found[0] for found in by_leaf],
             [found and found[1] for found in by_leaf],
             [Span(0, MAX_WEIGHT)],
             [Span(0, 1, whole=True)],
             [Span(0, math.inf)],
-            [Span(0, len(keys) - 1, whole=True) if isinstance(keys, range) else None for keys in groups],
+            [Span(0, len(keys) - 1, whole=True) if keys else None for keys in groups],
         )
         for argument, (value, allowed) in enumerate(zip(arguments, spans, strict=True)):
             if isinstance(value, np.ndarray):

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streameval.accumulators import staging
 from streameval.accumulators.plan import Counted, Plan
 from streameval.inputs import device

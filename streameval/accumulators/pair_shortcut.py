@@ -17,7 +17,7 @@ from streameval.kernels.threads import spread
 from streameval.state.entries import Array
 from streameval.state.part import Part
 from streameval.state.score_keys import cut
-from streameval.state.table import as_counted
+from streameval.state.table import MAX_DENSE_CELLS, as_counted
 
 Predictions = Callable[[int, int], Array]  # Of a range of rows, as the kernels take them.
 Rules = tuple[Any, ...]  # The kernels' arguments from `ignored` to `layout`.
@@ -31,9 +31,9 @@ def open_shortcut(leaf: Any, part: Part, slot: int, rows: int) -> Shortcut | Non
     table, ids, shape, columns = part.tables[0], leaf.labels.ids, part.shape(0), part.columns
     learnt = part.indexes[0] if ids is None else ()
     known = len(learnt)
-    if ids is None:
+    if ids is None and known**2 <= MAX_DENSE_CELLS and not part.indexes[0].holds_text:
         ids = part.indexes[0].keys
-    if not ids or not isinstance(ids[0], int):
+    if not ids or len(ids) ** 2 > MAX_DENSE_CELLS or not isinstance(ids[0], int):
         return None
     low, high = (0, len(ids) - 1) if isinstance(ids, range) else (min(ids), max(ids))
     dense = table.dense_for(slot, slot, shape, rows) if high - low < _WIDEST_LOOKUP and high < 2**62 else None

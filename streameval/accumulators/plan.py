@@ -143,7 +143,7 @@ class Leaf(Plan, ABC):
         """Values of the truth and the predictions that this part is sure to accept, in batches like this."""
         ids, ignored = self.labels.ids, self.labels.ignore_index
         if ids is None:
-            ids = range(pred.shape[1]) if pred.size > truth.size else part.indexes[0].keys
+            ids = range(pred.shape[1]) if pred.size > truth.size else part.indexes[0].own_codes
         if truth.ndim > 1 or not isinstance(ids, range):
             return None
         labels = Span(0, len(ids) - 1, whole=True)

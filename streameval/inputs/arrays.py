@@ -106,7 +106,7 @@ def _from_list(values: Any) -> Values:
     if found is None:
         found = np.asarray(values)
     # NumPy would turn numbers that are mixed with text into text, and 64-bit ids into floats.
-    rounded = type(first) is int and found.dtype.kind == "f" and (np.abs(found) >= 2**53).any()
+    rounded = found.dtype.char == "d" and ((np.abs(found) >= 2**53) & np.isfinite(found)).any()
     return _from_numpy(np.array(values, dtype=object) if rounded or found.dtype.kind in "US" else found)
 
 
@@ -166,11 +166,13 @@ def _from_pandas(values: Any) -> Values:
 
 
 def _view_pandas(values: Any) -> Array | None:
-    return (
-        values.values
-        if isinstance(getattr(values, "dtype", None), np.dtype) and hasattr(values, "iloc")
-        else None
-    )
+    if not hasattr(type(values), "iloc") or values.ndim > 1 or values.dtype.kind not in "iubf":
+        return None
+    held = values.values
+    if type(held) is ndarray:
+        return held
+    is_nullable = held.dtype.kind != "f" and hasattr(held.dtype, "numpy_dtype")
+    return held.to_numpy(held.dtype.numpy_dtype) if is_nullable and not held.isna().any() else None
 
 
 def _from_polars(values: Any) -> Values:

@@ -106,6 +106,8 @@ class Labels:
         """A data frame whose columns are the labels in another order would be silently misread."""
         declared = self.names or self.ids
         names = getattr(frame, "column_names", getattr(frame, "columns", None))
+        if type(names).__name__ == "RangeIndex":  # pandas' default: positions, not names.
+            return
         if names is not None and declared and list(names) != list(declared) and set(names) == set(declared):
             raise InputError(
                 f"its columns {show(list(names))} are not in the labels' order, {self.describe()}", argument
