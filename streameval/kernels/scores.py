@@ -4,10 +4,10 @@ import numpy as np
 from numba import int32, int64, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import row_argmax, stack
+from streameval.kernels.intrinsics import prefetch, row_argmax, stack
 from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
 
-_PIXELS = 1024
+_PIXELS = 256
 
 
 @kernel("out")
@@ -29,6 +29,8 @@ def argmax_planes(cube: Array, start: int, out: Array) -> None:
             best[pixel], at[pixel] = -np.inf, 0
         for column in range(cube.shape[1]):
             plane = cube[image, column, first : first + size]
+            for pixel in range(0, size, 16):  # There are more planes than the processor follows by itself.
+                prefetch(plane, pixel + _PIXELS)
             for pixel in range(size):
                 score, top = plane[pixel], best[pixel]
                 at[pixel] = int32(column) if score > top else at[pixel]
