@@ -70,7 +70,7 @@ def _heat(heat: Heat, ax: "Axes") -> None:
         scale = require("matplotlib.colors", "plot").PowerNorm(0.5, 0, 1)  # So that rare mistakes show.
         image = ax.imshow(heat.shares, cmap="Blues", norm=scale)
         ax.figure.colorbar(image, ax=ax, shrink=0.7, label="share of the true class")
-    upright = sum(map(len, heat.labels)) > max(24, 3 * size)
+    upright = sum(map(len, heat.labels)) > max(24, 2 * size)
     ax.set_xticks(range(size), heat.labels, rotation=90 * upright, **PLAIN)
     ax.set_yticks(range(size), heat.labels, **PLAIN)
     ax.set(xlabel="predicted", ylabel="true")
