@@ -239,3 +239,4 @@ def test_copies_of_a_label_add_no_certainty_and_independent_labels_do():
     one = width(truth[:, :1], guess[:, :1])
     assert width(truth[:, [0] * 9], guess[:, [0] * 9]) == pytest.approx(one, rel=0.1)
     assert width(truth, guess) == pytest.approx(one / 3, rel=0.1)
+    assert width(truth[:, [0, 1, 2] * 3], guess[:, [0, 1, 2] * 3]) == pytest.approx(one / 3**0.5, rel=0.1)
