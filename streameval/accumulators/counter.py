@@ -92,7 +92,7 @@ class Counter:
                 reduced = on_device.read(self._plan, batch, now)
                 if isinstance(reduced, Batch):
                     return self._count_fetched(reduced)
-                self._change(lambda index, part: part.stage(reduced[index]), merging=False)
+                self._change(staging.adding(reduced), merging=False)
                 return None
             except (NotReducible, InputError):
                 batch.forget()  # Only the batch as it came can word a refusal.
@@ -129,7 +129,7 @@ class Counter:
         """The general route."""
         readings = staging.read(self._plan, batch, now)
         with self._lock:
-            keys_stay = self._change(lambda index, part: part.stage(readings[index]), merging=False)
+            keys_stay = self._change(staging.adding(readings), merging=False)
             if keys_stay and not self._scratch and (rows := min(reading.size for reading in readings)):
                 self._backlog.remember(batch.arguments, self._parts, rows)
 
@@ -182,7 +182,7 @@ class Counter:
 
     def _clear_backlog(self) -> None:
         for readings, remove in self._backlog.readings():
-            self._apply(lambda index, part: part.stage(readings[index]), True, remove)  # noqa: B023
+            self._apply(staging.adding(readings), True, remove)
 
     def _tallies(self) -> list[Tally]:
         with self._lock:

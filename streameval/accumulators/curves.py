@@ -7,7 +7,16 @@ import numpy as np
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.direct import direct_call
-from streameval.accumulators.plan import Counted, Leaf, Shortcut, Span, axis_setting, one_of, whole_number
+from streameval.accumulators.plan import (
+    Counted,
+    Leaf,
+    Shortcut,
+    Span,
+    axis_setting,
+    multilabel_spans,
+    one_of,
+    whole_number,
+)
 from streameval.inputs.arrays import FLOATS
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
@@ -101,9 +110,7 @@ class _CurvesLeaf(Leaf):
     def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
         if not self.multilabel:
             return super().spans(part, truth, pred)
-        return (
-            (Span(0, 1, whole=True), Span(*SCORE_RANGE[self.scale])) if truth.ndim == pred.ndim == 2 else None
-        )
+        return multilabel_spans(truth, pred, self.scale)
 
     def snapshot(self, view: View, period: Period | None) -> CurvesSnapshot:
         (totals, bins), classes = view.tables, self.labels.classes()

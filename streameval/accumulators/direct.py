@@ -6,11 +6,11 @@ from typing import Any
 from numpy import ascontiguousarray, ndarray
 
 from streameval.inputs.arrays import INTEGERS, as_plain
+from streameval.kernels import AT_ONCE
 
 Add = Callable[[Any, Any, Any, Any], bool]
 Arguments = Callable[[tuple[int, ...], Any], tuple[Any, ...] | None]
 
-_MOST_ROWS = 4096
 _MOST_BYTES = 2**21  # The kernel keeps the GIL.
 
 
@@ -29,7 +29,7 @@ def direct_call(kernel: Any, arguments: Arguments, weighted: bool, otherwise: Ad
                 return False
             truth, pred, weights, mask = plain
             extras = None if weights is None else weights.dtype.num, None if mask is None else mask.dtype.num
-        if truth.size > _MOST_ROWS:
+        if truth.size > AT_ONCE:
             return otherwise(truth, pred, weights, mask)
         if truth.shape == pred.shape:
             width, rows = 0, pred.ravel()

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.plan import Counted, Leaf, Span, axis_setting, one_of, threshold_setting
+from streameval.accumulators.plan import (
+    Counted,
+    Leaf,
+    Span,
+    axis_setting,
+    multilabel_spans,
+    one_of,
+    threshold_setting,
+)
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import CUTS_AT_LEAST, Multilabel
@@ -100,9 +108,9 @@ class _MultilabelLeaf(Leaf):
         return Counted([Cells((tp, fp, fn)), cells])
 
     def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
-        indicators, scores = Span(0, 1, whole=True), Span(*SCORE_RANGE[self.settings["scores"]])
-        both = indicators, indicators if self.settings["threshold"] is None else scores
-        return both if truth.ndim == pred.ndim == 2 else None
+        return multilabel_spans(
+            truth, pred, None if self.settings["threshold"] is None else self.settings["scores"]
+        )
 
     def snapshot(self, view: View, period: Period | None) -> MultilabelSnapshot:
         (rows, cells), threshold = view.tables, self.settings["threshold"]

@@ -156,6 +156,13 @@ class Leaf(Plan, ABC):
         return None
 
 
+def multilabel_spans(truth: Array, pred: Array, scale: Scale | None) -> tuple[Span, Span] | None:
+    """`Leaf.spans` for rows of indicators, against scores of that scale or else more indicators."""
+    indicators = Span(0, 1, whole=True)
+    predictions = indicators if scale is None else Span(*SCORE_RANGE[scale])
+    return (indicators, predictions) if truth.ndim == pred.ndim == 2 else None
+
+
 def whole_number(value: Any, name: str, least: int, most: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
         raise ValueError(f"{name} must be a whole number from {least:,} to {most:,}, not {show(value)}")

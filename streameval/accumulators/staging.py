@@ -61,6 +61,10 @@ def _read(parts: Sequence[Any], batch: Batch, now: float) -> list[Reading]:
     return readings
 
 
+def adding(readings: Sequence[Reading]) -> Stage:
+    return lambda index, part: part.stage(readings[index])
+
+
 def apply(parts: list[Part], stage: Stage, merging: bool, also: Sequence[Operation]) -> None:
     """Change all parts or none. When `merging`, the limits on labels and groups do not apply."""
     operations = list(also)

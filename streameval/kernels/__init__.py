@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["calibration", "curves", "multilabel", "pairs", "scores", "tables", "text"]
 
 # Kernels share these with the NumPy code above them.
+AT_ONCE = 4096  # So many rows can be checked on the stack before any of them is added.
 MAX_WEIGHT = 1e290  # Sums of such weights stay finite.
 EPSILON = 2.0**-52  # Where log loss clips.
 PROBABILITIES = -0.01, 1.01  # With room for rounding.

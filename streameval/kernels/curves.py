@@ -3,10 +3,10 @@
 import numpy as np
 from numba import float64, int64, uint32, uint64
 
-from streameval.kernels import HALF_BITS, PROBABILITIES, ZERO_GAP
+from streameval.kernels import AT_ONCE, HALF_BITS, PROBABILITIES, ZERO_GAP
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import bits_of, stack
-from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, place, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, place, weight_of
 
 _BLOCK = 256
 

@@ -10,9 +10,10 @@ The kernels share their leading arguments; None leaves a step out of the compile
 import numpy as np
 from numba import int32, int64, uint32, uint64
 
+from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import prefetch, row_argmax, stack
-from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, weight_of
 
 _BLOCK = 256  # Short, so that memory is still being fetched while a block is added.
 _BEYOND_CACHE = 2**23

@@ -3,9 +3,10 @@
 import numpy as np
 from numba import int32, int64, uint64
 
+from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import prefetch, row_argmax, stack
-from streameval.kernels.tables import AT_ONCE, bump, is_kept, is_weight, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, weight_of
 
 _PIXELS = 256
 

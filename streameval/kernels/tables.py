@@ -7,8 +7,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from streameval.kernels import MAX_WEIGHT
 from streameval.kernels.compiler import Array, helper, kernel
 
-AT_ONCE = 4096  # So many rows can be checked on the stack before any of them is added.
-
 
 @helper
 def bump(values: Array, cell: int, weight: float) -> None:
