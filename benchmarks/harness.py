@@ -127,8 +127,17 @@ class Race:
                     err_msg=f"{self.name}: {ours.name} disagrees with {peer.name}",
                 )
 
+    def _repeats(self, contender: Contender) -> int:
+        """One slow call must not shorten the samples, which would then miss work that is put off."""
+        count = 1
+        for _ in range(4):
+            count = max(1, min(30 * count, int(self.sample / contender.seconds(count))))
+            if count == 1 and contender.seconds() > self.sample / 2:
+                break
+        return count
+
     def _medians(self, lanes: Sequence[tuple[Contender, int | None]]) -> list[float]:
-        repeats = [max(1, int(self.sample / contender.seconds())) for contender, _ in lanes]
+        repeats = [self._repeats(contender) for contender, _ in lanes]
         samples: list[list[float]] = [[] for _ in lanes]
         deadline = time.perf_counter() + self.budget
         with _no_garbage_collection():

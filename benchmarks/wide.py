@@ -27,7 +27,7 @@ from benchmarks.harness import Contender, Gauge, Race, Result
 SIZES = (1, 256, 65_536, 10_000_000)
 CLASSES = 7
 NAMES = data.names(CLASSES)
-BRIEF = {"rounds": 5, "sample": 0.002, "budget": 0.3}
+BRIEF = {"rounds": 5, "sample": 0.01, "budget": 0.3}
 
 
 # Input forms: from a NumPy array to what the user holds, and back as the user would convert it.

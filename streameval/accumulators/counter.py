@@ -5,8 +5,11 @@ import time as clock
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from streameval.accumulators import on_device, staging
-from streameval.accumulators.backlog import SCALARS, Backlog
+from streameval.accumulators.backlog import Backlog
+from streameval.accumulators.lanes import SCALARS
 from streameval.accumulators.plan import Plan, Shortcut
 from streameval.durations import SECOND
 from streameval.errors import InputError
@@ -15,12 +18,14 @@ from streameval.inputs.batch import ABSENT, Batch
 from streameval.inputs.chunks import chunk, length_of, rows_a_chunk
 from streameval.inputs.device import ARGUMENTS, DeviceBatch, NotReducible
 from streameval.inputs.times import from_seconds
+from streameval.inputs.views import viewers
 from streameval.kernels.threads import spread
 from streameval.state.part import Part
 from streameval.state.table import Operation
 from streameval.state.tally import Tally
 
 _CLOSED = Shortcut(lambda *_: False, lambda: False)
+_UNVIEWED_GROUPS = frozenset((ndarray, tuple, type(ABSENT)))  # A tuple is one of columns.
 
 
 class Counter:
@@ -31,7 +36,7 @@ class Counter:
     """
 
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = (), scratch: bool = False) -> None:
-        self._plan, self._scratch = plan, scratch
+        self._plan, self._scratch, self._limits = plan, scratch, plan.view_limits
         self._lock = threading.RLock()
         self._start(tallies)
 
@@ -60,31 +65,39 @@ class Counter:
         Rows where `mask` is false are not looked at. `time` is for a `Window` and defaults to now;
         `group` is for `Grouped`. Each of the four holds one value a row, or one for all.
         """
-        if type(y_true) in SCALARS and type(y_pred) in SCALARS and mask is None:
-            if sample_weight is time is None and group is ABSENT:
+        if sample_weight is mask is time is None and group is ABSENT:
+            if self._backlog.repeats and type(y_true) in SCALARS and type(y_pred) in SCALARS:
                 try:
                     self._backlog.repeats[y_true][y_pred] += 1
                     return
                 except KeyError:
                     pass
-            now = clock.time()
-            with self._lock:
-                if not self._backlog.hold_row(y_true, y_pred, sample_weight, time, group, now):
-                    self._count_whole(Batch(y_true, y_pred, sample_weight, None, time, group), now)
-            return
+            weights, keep, when, key, for_now = None, None, None, ABSENT, True
+        else:
+            limits, for_now = self._limits, time is None and (group is ABSENT or group is None)
+            weights = sample_weight
+            if weights is not None and type(weights) is not ndarray:
+                weights = viewers[type(weights)](weights, limits)
+            keep = mask if mask is None or type(mask) is ndarray else viewers[type(mask)](mask, limits)
+            when = time if time is None or type(time) is ndarray else viewers[type(time)](time, limits)
+            key = group if type(group) in _UNVIEWED_GROUPS else viewers[type(group)](group, limits)
+        truth = y_true if type(y_true) is ndarray else viewers[type(y_true)](y_true, self._limits)
+        pred = y_pred if type(y_pred) is ndarray else viewers[type(y_pred)](y_pred, self._limits)
         with self._lock:
-            if time is None and (group is ABSENT or group is None):
+            if for_now and (shortcut := self._shortcut) is not _CLOSED:
                 step = self._step
-                in_step = step is None or step[0] <= clock.time() < step[1]
-                if in_step and self._shortcut.add(y_true, y_pred, sample_weight, mask):
+                if (step is None or step[0] <= clock.time() < step[1]) and shortcut.add(
+                    truth, pred, weights, keep
+                ):
                     return
-            arguments, now = (y_true, y_pred, sample_weight, mask, time, group), clock.time()
-            if self._backlog.hold_batch(arguments, now):
+            views, now = (truth, pred, weights, keep, when, key), clock.time()
+            if self._backlog.hold(views, now):
                 return
+        arguments = y_true, y_pred, sample_weight, mask, time, group
         if backend_of(y_pred) or backend_of(y_true):
             self._count_from_device(DeviceBatch(*arguments), now)
         else:
-            self._count(Batch(*arguments), now)
+            self._count(Batch(*arguments), now, views)
 
     def _count_from_device(self, batch: DeviceBatch, now: float) -> None:
         with batch.backend.scope():
@@ -102,13 +115,15 @@ class Counter:
         options = {name: getattr(batch, name) for name in ARGUMENTS[2:]}
         Counter.update(self, batch.y_true, batch.y_pred, **options)
 
-    def _count(self, batch: Batch, now: float) -> None:
+    def _count(self, batch: Batch, now: float, views: Sequence[Any]) -> None:
         plan = self._plan
-        if plan.has_shortcut and self._try_new_shortcut(batch, now):
-            return
+        if self._open_shortcut(batch, now) or self._scratch:
+            with self._lock:
+                if self._is_open_for(batch, now) and self._shortcut.add(*views[:4]):
+                    return
         size = 0 if self._scratch else rows_a_chunk(batch, plan.most_rows, plan.most_scores, plan.class_axes)
         if not size:
-            self._count_whole(batch, now)
+            self._count_whole(batch, now, views)
         elif plan.in_order:
             with self._lock:
                 scratch = Counter(plan, self._tallies(), scratch=True)
@@ -125,38 +140,43 @@ class Counter:
 
             self._absorb(spread(count_share, length_of(batch), size // 2 or 1), merging=False)
 
-    def _count_whole(self, batch: Batch, now: float) -> None:
+    def _count_whole(self, batch: Batch, now: float, views: Sequence[Any]) -> None:
         """The general route."""
         readings = staging.read(self._plan, batch, now)
         with self._lock:
             keys_stay = self._change(staging.adding(readings), merging=False)
             if keys_stay and not self._scratch and (rows := min(reading.size for reading in readings)):
-                self._backlog.remember(batch.arguments, self._parts, rows)
+                self._backlog.remember(views, self._parts, rows)
+                self._open_shortcut(batch, now)  # Or the backlog would take what it can count sooner.
 
     def _count_chunks(self, batch: Batch, now: float, starts: range) -> None:
         for start in starts:
+            piece = chunk(batch, start, min(start + starts.step, starts.stop))
+            views = piece.arguments[:4] if self._plan.has_shortcut else ()
             try:
-                self._count(chunk(batch, start, min(start + starts.step, starts.stop)), now)
+                self._count(piece, now, [viewers[type(value)](value, self._limits) for value in views])
             except InputError as error:
                 position = (error.position[0] + start, *error.position[1:]) if error.position else ()
                 raise InputError(error.reason, error.argument, position) from None
 
-    def _try_new_shortcut(self, batch: Batch, now: float) -> bool:
-        """Open the shortcut for the present step if it is not open, and try it if `update` has not."""
-        leaf, layout = self._plan.parts[0]
-        if batch.time is not None or not (batch.group is ABSENT or batch.group is None):
+    def _is_open_for(self, batch: Batch, now: float) -> bool:
+        in_step = not self._step or self._step[0] <= now < self._step[1]
+        return self._shortcut is not _CLOSED and in_step and _is_for_now(batch)
+
+    def _open_shortcut(self, batch: Batch, now: float) -> bool:
+        """For the present step, unless it is open or cannot take such a batch. Says whether it did."""
+        if not (self._plan.has_shortcut and _is_for_now(batch)):
             return False
         with self._lock:
-            if self._shortcut is _CLOSED or (self._step and not self._step[0] <= now < self._step[1]):
-                self._shortcut, step = _CLOSED, 0
-                if layout.steps:
-                    step, length = from_seconds(now) // layout.steps.length, layout.steps.length
-                    self._step = step * length / SECOND, (step + 1) * length / SECOND
-                part = staging.tidy(self._parts, 0)
-                self._shortcut = leaf.shortcut(part, part.slot(step, 0), length_of(batch)) or _CLOSED
-            elif not self._scratch:
+            if self._is_open_for(batch, now):
                 return False
-            return self._shortcut.add(batch.y_true, batch.y_pred, batch.sample_weight, batch.mask)
+            (leaf, layout), self._shortcut, step = self._plan.parts[0], _CLOSED, 0
+            if layout.steps:
+                step, length = from_seconds(now) // layout.steps.length, layout.steps.length
+                self._step = step * length / SECOND, (step + 1) * length / SECOND
+            part = staging.tidy(self._parts, 0)
+            self._shortcut = leaf.shortcut(part, part.slot(step, 0), length_of(batch)) or _CLOSED
+            return self._shortcut is not _CLOSED
 
     def _absorb(self, states: Sequence[Sequence[Tally]], merging: bool) -> None:
         self._change(lambda index, part: part.stage_merge([tallies[index] for tallies in states]), merging)
@@ -182,7 +202,7 @@ class Counter:
 
     def _clear_backlog(self) -> None:
         for readings, remove in self._backlog.readings():
-            self._apply(staging.adding(readings), True, remove)
+            self._apply(staging.adding(readings), True, *remove)
 
     def _tallies(self) -> list[Tally]:
         with self._lock:
@@ -200,3 +220,7 @@ class Counter:
             self._parts,
             self._backlog,
         )
+
+
+def _is_for_now(batch: Batch) -> bool:
+    return batch.time is None and (batch.group is ABSENT or batch.group is None)

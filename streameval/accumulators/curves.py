@@ -8,10 +8,12 @@ from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.direct import direct_call
 from streameval.accumulators.plan import (
+    MAX_ID,
     Counted,
     Leaf,
+    Shape,
     Shortcut,
-    Span,
+    Spans,
     axis_setting,
     multilabel_spans,
     one_of,
@@ -107,7 +109,7 @@ class _CurvesLeaf(Leaf):
             return log_odds(scores, by_class.top(rows)), "float64", outcomes
         return scores, batch.float_type(), outcomes
 
-    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
+    def spans(self, part: Part, truth: Shape, pred: Shape) -> Spans | None:
         if not self.multilabel:
             return super().spans(part, truth, pred)
         return multilabel_spans(truth, pred, self.scale)
@@ -145,7 +147,9 @@ class _CurvesLeaf(Leaf):
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
         ids, (totals, table) = self.labels.ids, part.tables
         assert ids and isinstance(table, Histogram) and self.positive is not None
-        if self.class_axis is not None or not all(isinstance(label, int) and label < 2**63 for label in ids):
+        if self.class_axis is not None or not all(
+            isinstance(label, int) and abs(label) < MAX_ID for label in ids
+        ):
             return None
         dense, hashed = totals.dense_for(slot, slot, part.shape(0), rows), table.hashed_for(table.shape)
         if dense is None:

@@ -1,90 +1,162 @@
-"""The form of a small batch: its arguments' types and trailing shapes, which decide what it means.
+"""The form of a small call: its arguments' types and trailing shapes, which decide what it means.
 
-Once the general route has accepted a form, a batch of that form can be refused only for its values.
+Once the general route has accepted a form, a call of that form can be refused only for its values.
 """
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from operator import length_hint
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from streameval import kernels
+from streameval.accumulators.lanes import KEYS, SCALARS, Keys, Lane, Numbers, OneKey, OneNumber, is_tuple_key
 from streameval.accumulators.plan import Plan, Span
-from streameval.inputs.batch import EXACT_FLOATS
-from streameval.kernels import MAX_WEIGHT
-from streameval.state.keys import Column
+from streameval.inputs.arrays import KERNEL_TYPES
+from streameval.inputs.batch import ABSENT, EXACT_FLOATS, Batch
+from streameval.inputs.views import Categories
+from streameval.kernels import AT_ONCE, MAX_WEIGHT
 from streameval.state.part import Part
 
-TIME, GROUP = 4, 5  # Among the arguments, in the order of `Batch`.
+TRUTH, PRED, WEIGHTS, MASK, TIME, GROUP = range(6)  # The arguments, in the order of `Batch`.
+
+_MOST_ROWS, _MOST_VALUES = 2**15, 2**17  # That wait in a lane; a call brings at most a quarter.
+_MOST_KEYS = 2**14
+_NUMBERS = frozenset((int, float, np.int64, np.float64))
+_SCORES = frozenset((float, np.float64, np.float32))
 
 
-class Check(NamedTuple):
-    """`within(copy, *span)` says whether a copy of one argument, as `dtype`, is sure to be accepted."""
+def name_of(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
+    """What calls of one form share, or None for a call that cannot wait."""
+    name: list[Any] = []
+    lone_row = type(arguments[TRUTH]) in SCALARS
+    for argument, value in enumerate(arguments):
+        if _is_single(argument, value):
+            name.append(type(value))
+        elif type(value) not in (ndarray, list, Categories) or getattr(value, "ndim", 1) not in (1, 2):
+            return None
+        elif type(value) is ndarray and value.dtype in KERNEL_TYPES:
+            name.append((value.dtype, value.shape if lone_row else value.shape[1:]))
+        else:
+            name.append(getattr(value, "ndim", 1))
+    return tuple(name) if lone_row or 0 < length_hint(arguments[TRUTH]) <= AT_ONCE else None
 
-    argument: int
-    dtype: Any
-    within: Any
-    span: Span
+
+def _is_single(argument: int, value: Any) -> bool:
+    return type(value) in KEYS or (argument == GROUP and (value is ABSENT or is_tuple_key(value)))
 
 
 class Form:
-    def __init__(self, arguments: Sequence[Any], checks: list[Check]) -> None:
-        self.checks = checks
-        self._types = {check.argument: arguments[check.argument].dtype.newbyteorder("=") for check in checks}
+    """The first `rows` rows of its lanes are waiting."""
+
+    def __init__(self, lanes: dict[int, Lane], lone_row: bool) -> None:
+        self.lanes, self.rows, self._capacity, self._lone_row = lanes, 0, 0, lone_row
+        self._puts = [(argument, lane.put) for argument, lane in lanes.items()]
+        self._absent = [argument for argument in range(GROUP) if argument not in lanes]
+        self._most_rows = min(_MOST_ROWS, _MOST_VALUES // max(lane.width for lane in lanes.values()))
 
     @classmethod
-    def of(cls, plan: Plan, parts: Sequence[Part], arguments: Sequence[Any]) -> "Form | None":
-        """None if the values that are sure to be accepted are no simple span."""
-        (truth, pred, *extras), checks = arguments, []
-        if plan.class_axes != {None} or any(getattr(extra, "ndim", 0) > 1 for extra in extras):
-            return None
-        by_leaf = [leaf.spans(part, truth, pred) for (leaf, _), part in zip(plan.parts, parts, strict=True)]
-        groups = [part.indexes[1].own_codes for part in parts if part.layout.max_groups]
-        spans: tuple[list[Any], ...] = (
-            [found and found[0] for found in by_leaf],
-            [found and found[1] for found in by_leaf],
-            [Span(0, MAX_WEIGHT)],
-            [Span(0, 1, whole=True)],
-            [Span(0, math.inf)],
-            [Span(0, len(keys) - 1, whole=True) if keys else None for keys in groups],
-        )
-        for argument, (value, allowed) in enumerate(zip(arguments, spans, strict=True)):
-            if isinstance(value, np.ndarray):
-                kind = value.dtype.kind
-                if (
-                    None in allowed
-                    or value.dtype.char not in "?bhilqBHIefd"
-                    or (argument, kind) == (TIME, "b")
-                ):
+    def of(
+        cls, plan: Plan, parts: Sequence[Part], arguments: Sequence[Any], old: "Form | None"
+    ) -> "Form | None":
+        """For a call that was accepted; it keeps the keys that `old` has learnt. None if it cannot wait."""
+        lone_row, lanes = type(arguments[TRUTH]) in SCALARS, {}
+        spans = _spans(plan, parts, arguments, lone_row)
+        for argument, (value, span) in enumerate(zip(arguments, spans or (), strict=False)):
+            if {PRED: True, TIME: plan.timed, GROUP: plan.grouped}.get(argument, value is not None):
+                lane = _lane(argument, value, span, lone_row)
+                if lane is None:
                     return None
-                dtype = np.dtype("f4") if value.dtype.char == "e" else value.dtype.newbyteorder("=")
-                span = _common(allowed, math.inf if kind == "f" else EXACT_FLOATS)
-                checks.append(Check(argument, dtype, _within(dtype), span))
-            elif value is not None and argument < TIME:
-                return None
-        return cls(arguments, checks)
+                earlier = old.lanes.get(argument) if old else None
+                if isinstance(lane, Keys) and isinstance(earlier, Keys):
+                    lane.codes = earlier.codes
+                lanes[argument] = lane
+        return cls(lanes, lone_row) if lanes and lanes[PRED].width <= _MOST_VALUES // 4 else None
 
-    def join(self, columns: Sequence[Sequence[Any]], plan: Plan) -> list[Any]:
-        """Each argument of the waiting batches, as one."""
-        joined: list[Any] = [None] * len(columns)
-        for argument, dtype in self._types.items():
-            joined[argument] = np.concatenate(columns[argument], dtype=dtype)
-        sizes = list(map(len, columns[0]))
-        if joined[TIME] is None and plan.timed:
-            joined[TIME] = np.array(columns[TIME], np.float64).repeat(sizes)
-        if joined[GROUP] is None and plan.grouped:
-            joined[GROUP] = Column(np.arange(len(sizes)).repeat(sizes), columns[GROUP])
-        return joined
+    def learn(self, arguments: Sequence[Any]) -> None:
+        """From a call of this form, all of whose rows were counted."""
+        for argument, lane in self.lanes.items():
+            if isinstance(lane, Keys):
+                if len(lane.codes) > _MOST_KEYS:  # Off-list answers, for one, never end.
+                    lane.codes.clear()
+                lane.learn(arguments[argument])
+
+    def hold(self, arguments: Sequence[Any], now: float) -> bool:
+        start = self.rows
+        try:
+            stop = start + (1 if self._lone_row else len(arguments[TRUTH]))
+        except (TypeError, ValueError):
+            return False
+        if not start < stop <= self._capacity and not self._grow(start, stop):
+            return False
+        for argument in self._absent:
+            if arguments[argument] is not None:
+                return False
+        for argument, put in self._puts:
+            if not put(arguments[argument], start, stop, now):
+                return False
+        self.rows = stop
+        return True
+
+    def _grow(self, start: int, stop: int) -> bool:
+        if not 0 < stop - start <= self._most_rows // 4 or stop > self._most_rows:
+            return False
+        capacity = min(4 * stop, self._most_rows)
+        for lane in self.lanes.values():
+            lane.grow(capacity)
+        self._capacity = capacity
+        return True
+
+    def batch(self) -> Batch:
+        arguments = [None] * GROUP + [ABSENT]
+        for argument, lane in self.lanes.items():
+            arguments[argument] = lane.take(self.rows)
+        return Batch(*arguments)
 
 
-@functools.cache
-def _within(dtype: Any) -> Any:
-    return kernels.tables.within.entry(np.zeros(0, dtype), *Span(0.0, 0.0))
+def _spans(plan: Plan, parts: Sequence[Part], arguments: Sequence[Any], lone_row: bool) -> list[Any] | None:
+    """For each argument, the numbers that every part is sure to accept; None where they are no span."""
+    shapes = (value.shape if type(value) is ndarray else () for value in arguments[:WEIGHTS])
+    truth, pred = ((1, *(shape if lone_row else shape[1:])) for shape in shapes)
+    by_leaf = [leaf.spans(part, truth, pred) for (leaf, _), part in zip(plan.parts, parts, strict=True)]
+    if plan.class_axes != {None} or len(pred) > 2 or None in by_leaf:
+        return None
+    groups = [part.indexes[1].own_codes for part in parts if part.layout.max_groups]
+    allowed: tuple[Sequence[Any], ...] = (
+        *zip(*by_leaf, strict=True),
+        [Span(0, MAX_WEIGHT)],
+        [Span(0, 1, whole=True)],
+        [Span(0, math.inf)],
+        [Span(0, len(keys) - 1, whole=True) if keys else None for keys in groups],
+    )
+    return [_common(spans) if spans and None not in spans else None for spans in allowed]
 
 
-def _common(spans: Sequence[Span], most: float) -> Span:
+def _common(spans: Sequence[Span]) -> Span:
     lows, highs, wholes, others = zip(*spans, strict=True)
     also = others[0] if len(set(others)) == 1 and abs(others[0]) <= EXACT_FLOATS else math.nan
-    return Span(float(max(*lows, -most)), float(min(*highs, most)), any(wholes), float(also))
+    return Span(float(max(lows)), float(min(highs)), any(wholes), float(also))
+
+
+def _lane(argument: int, value: Any, span: Span | None, lone_row: bool) -> Lane | None:
+    is_key = argument in (TRUTH, PRED, GROUP) and (span is None or span.whole)
+    if _is_single(argument, value):
+        if argument == MASK or (argument == PRED and not lone_row):
+            return None
+        if is_key or span is None:
+            return OneKey()
+        if argument != PRED:
+            return OneNumber(_NUMBERS, float, span, argument == TIME)
+        return (
+            OneNumber(frozenset([type(value)]), type(value), span, False) if type(value) in _SCORES else None
+        )
+    if lone_row and argument != PRED:
+        return None
+    if span is None or type(value) is not ndarray or value.dtype not in KERNEL_TYPES:
+        return Keys() if is_key and not lone_row and getattr(value, "ndim", 1) == 1 else None
+    if (argument > PRED and value.ndim > 1) or (argument, value.dtype.kind) == (TIME, "b"):
+        return None
+    if value.dtype.kind != "f":  # Larger integers are refused as scores.
+        span = span._replace(low=max(span.low, -EXACT_FLOATS * 1.0), high=min(span.high, EXACT_FLOATS * 1.0))
+    return Numbers(value, span, argument == TIME, lone_row)

@@ -10,7 +10,8 @@ from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import (
     Counted,
     Leaf,
-    Span,
+    Shape,
+    Spans,
     axis_setting,
     multilabel_spans,
     one_of,
@@ -107,7 +108,7 @@ class _MultilabelLeaf(Leaf):
             cells = Cells((found - sources * self.width, outcomes.ravel().take(found) & 3), sources)
         return Counted([Cells((tp, fp, fn)), cells])
 
-    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
+    def spans(self, part: Part, truth: Shape, pred: Shape) -> Spans | None:
         return multilabel_spans(
             truth, pred, None if self.settings["threshold"] is None else self.settings["scores"]
         )

@@ -12,8 +12,8 @@ from streameval.errors import MergeError
 from streameval.inputs.batch import Batch, show
 from streameval.inputs.labels import Labels
 from streameval.inputs.scores import SCORE_RANGE
+from streameval.inputs.views import Limits
 from streameval.snapshots import Period, Snapshot
-from streameval.state.entries import Array
 from streameval.state.layout import Layout, TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import Scale
@@ -21,10 +21,12 @@ from streameval.state.table import Cells
 from streameval.state.tally import Tally
 from streameval.state.view import View
 
+MAX_ID = 2**62  # Shortcuts keep the integers beyond for what is no label.
+
 
 class Shortcut(NamedTuple):
-    """`add(y_true, y_pred, sample_weight, mask)` counts a plain batch whole and returns True, or else
-    changes nothing and returns False. It words no errors: the general route then takes the batch."""
+    """`add(truth, pred, weights, mask)` counts a batch of views whole and returns True, or else changes
+    nothing and returns False. It words no errors: the general route then takes the batch."""
 
     add: Callable[[Any, Any, Any, Any], bool]
     is_current: Callable[[], bool]
@@ -37,6 +39,10 @@ class Span(NamedTuple):
     high: float
     whole: bool = False
     also: float = math.nan
+
+
+Shape = tuple[int, ...]
+Spans = tuple[Span | None, Span | None]  # Of the truth and the predictions; None where labels are no span.
 
 
 class Counted(NamedTuple):
@@ -63,15 +69,15 @@ class Plan:
         self.timed = any(not steps.by_rows for steps in windows)
         self.in_order = any(steps.by_rows for steps in windows)
         self.grouped = any(layout.max_groups for _, layout in parts)
-        self.has_shortcut = (
-            len(parts) == 1 and parts[0][0].has_own_shortcut and not (self.grouped or self.in_order)
-        )
-        self.takes_one_score = all(leaf.one_score for leaf, _ in parts)
+        leaf = parts[0][0]
+        bare = len(parts) == 1 and not (self.grouped or self.in_order)
+        self.has_shortcut = bare and leaf.has_own_shortcut and abs(leaf.labels.integer_ignored or 0) < MAX_ID
         self.most_scores = min(leaf.most_scores for leaf, _ in parts)
         # Merging the shares of a batch costs as much as the state is large, so then only a huge one is cut.
         is_large = any(layout.leading_axes or len(leaf.labels.ids or ()) > 256 for leaf, layout in parts)
         self.most_rows = max(is_large * 2**20, *(leaf.most_rows for leaf, _ in parts))
         self.has_limits = any(layout.max_labels or layout.max_groups for _, layout in parts)
+        self.view_limits = Limits(2**17 if self.has_shortcut else 2**15, [leaf.labels for leaf, _ in parts])
         self.class_axes = {leaf.class_axis for leaf, _ in parts}
         self.depth: int = (kind == "Collection") + max(
             (member.depth for member in members.values()), default=0
@@ -139,28 +145,28 @@ class Leaf(Plan, ABC):
         """Whether loaded tables, each sound by itself, could have come from the same rows."""
         return True
 
-    def spans(self, part: Part, truth: Array, pred: Array) -> tuple[Span, Span] | None:
-        """Values of the truth and the predictions that this part is sure to accept, in batches like this."""
-        ids, ignored = self.labels.ids, self.labels.ignore_index
-        if ids is None:
-            ids = range(pred.shape[1]) if pred.size > truth.size else part.indexes[0].own_codes
-        if truth.ndim > 1 or not isinstance(ids, range):
+    def spans(self, part: Part, truth: Shape, pred: Shape) -> Spans | None:
+        """What this part is sure to accept in batches of these shapes; None if they cannot wait."""
+        ids, ignored, by_class = self.labels.ids, self.labels.ignore_index, math.prod(pred) > math.prod(truth)
+        if len(truth) > 1:
             return None
-        labels = Span(0, len(ids) - 1, whole=True)
+        if ids is None:
+            ids = range(pred[1]) if by_class else part.indexes[0].own_codes
+        labels = Span(0, len(ids) - 1, whole=True) if isinstance(ids, range) else None
         scores = Span(*SCORE_RANGE[self.settings["scores"] if self.one_score or self.reads_scores else "raw"])
-        actual = labels._replace(also=ignored) if isinstance(ignored, int) else labels
-        return actual, scores if self.one_score or pred.size > truth.size else labels
+        actual = labels._replace(also=ignored) if labels and isinstance(ignored, int) else labels
+        return actual, scores if self.one_score or by_class else labels
 
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
         """A faster way into this slot, for as long as it is current. About `rows` rows are waiting."""
         return None
 
 
-def multilabel_spans(truth: Array, pred: Array, scale: Scale | None) -> tuple[Span, Span] | None:
+def multilabel_spans(truth: Shape, pred: Shape, scale: Scale | None) -> Spans | None:
     """`Leaf.spans` for rows of indicators, against scores of that scale or else more indicators."""
     indicators = Span(0, 1, whole=True)
     predictions = indicators if scale is None else Span(*SCORE_RANGE[scale])
-    return (indicators, predictions) if truth.ndim == pred.ndim == 2 else None
+    return (indicators, predictions) if len(truth) == len(pred) == 2 else None
 
 
 def whole_number(value: Any, name: str, least: int, most: int) -> int:

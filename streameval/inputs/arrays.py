@@ -1,30 +1,37 @@
 """Whatever holds the values, as a NumPy array or a coded column; without a copy where that can be."""
 
-import array
-import contextlib
 import functools
 import importlib.util
+import math
+import operator
+import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
+from streameval import kernels
 from streameval.inputs import strings
-from streameval.inputs.backends import Jax
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 from streameval.state.score_keys import FloatType
 
 Values = Array | Column
 
-# The types that shortcuts take as they are.
-INTEGERS = frozenset(map(np.dtype, "?bhilqBHI"))
-FLOATS: dict[np.dtype[Any], FloatType] = {np.dtype("f4"): "float32", np.dtype("f8"): "float64"}
+# The types of numbers that the fast routes take, and what each becomes for the kernels.
+KERNEL_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
+    np.dtype(order + code): np.dtype("f" if code == "e" else code)
+    for order in "<>"
+    for code in "?bhilqBHIefd"
+}
+FLOATS: dict[np.dtype[Any], FloatType] = {
+    dtype: dtype.name
+    for dtype in KERNEL_TYPES
+    if dtype.kind == "f"  # type: ignore[misc]
+}
 
 _converters: dict[type, Callable[[Any], Values]] = {}
-_views: dict[type, Callable[[Any], Array | None]] = {}
 
 
 def convert(value: Any) -> Values:
@@ -35,42 +42,52 @@ def convert(value: Any) -> Values:
     return converter(value)
 
 
-def view(value: Any) -> Array | None:
-    """Plain numbers, cheaply and in their own float type, or else None."""
-    try:
-        return _views[type(value)](value)
-    except KeyError:
-        return _views.setdefault(type(value), _VIEWS.get(library_of(value), lambda _: None))(value)
+def for_kernels(values: Array) -> Array:
+    """Numbers of one of `KERNEL_TYPES`, in the machine's byte order and without half precision."""
+    if values.dtype.char != "e":
+        return values.astype(KERNEL_TYPES[values.dtype], copy=False)
+    if values.size < 64 or not values.dtype.isnative:
+        return values.astype(np.float32)
+    widened = np.empty(values.shape, np.float32)
+    kernels.tables.widen_halves(values.ravel().view(np.uint16), widened.ravel())
+    return widened
 
 
-def as_plain(truth: Any, pred: Any, weights: Any, mask: Any, weighted: bool) -> tuple[Any, ...] | None:
-    """The four as arrays, the last two flat with a value a row; or None. Weights need a `weighted` table."""
-    if type(truth) is not ndarray and (truth := view(truth)) is None:
-        return None
-    if type(pred) is not ndarray and (pred := view(pred)) is None:
-        return None
-    if weights is not None:
-        weights = weights if type(weights) is ndarray else view(weights)
-        if not weighted or weights is None or weights.shape != truth.shape or weights.dtype not in FLOATS:
+def pack(values: Any, most: float = math.inf) -> Array | None:
+    """A list of at most so many Python numbers, or of equal rows of them. Much faster than np.asarray."""
+    first = type(values[0]) if 0 < len(values) <= most else None
+    if first is list:
+        width = len(values[0])
+        if len(values) == 1:
+            flat = values[0]
+        elif (
+            len(values) * width <= most and {*map(type, values)} == {list} and {*map(len, values)} == {width}
+        ):
+            flat = functools.reduce(operator.iadd, values, [])
+        else:
             return None
-        weights = weights.ravel()
-    if mask is not None:
-        mask = mask if type(mask) is ndarray else view(mask)
-        if mask is None or mask.shape != truth.shape or mask.dtype not in INTEGERS:
-            return None
-        if mask.dtype.kind != "b" and np.bitwise_or.reduce(mask, axis=None) >> 1:
-            return None
-        mask = mask.ravel()
-    return truth, pred, weights, mask
+        found = pack(flat, most) if width and type(flat[0]) is not list else None
+        return None if found is None else found.reshape(-1, width)
+    for code in "BqQ" if first is int or first is bool else "d" if first is float else "":
+        try:
+            packed = bytearray(values) if code == "B" else struct.pack(f"{len(values)}{code}", *values)
+        except (TypeError, ValueError, OverflowError, struct.error):
+            continue
+        return np.frombuffer(packed, code)
+    return None
+
+
+def has_arrow() -> bool:
+    return "pyarrow" in sys.modules or importlib.util.find_spec("pyarrow") is not None
 
 
 def library_of(value: Any) -> str:
     """The package of the value's class or of a base class, so that no framework has to be imported."""
-    return _library_of_type(value.__class__)
+    return library_of_type(value.__class__)
 
 
 @functools.lru_cache(256)
-def _library_of_type(kind: type) -> str:
+def library_of_type(kind: type) -> str:
     if issubclass(kind, list | tuple):
         return "column" if kind is Column else "list"
     packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
@@ -102,20 +119,12 @@ def _from_list(values: Any) -> Values:
         return strings.from_objects(values)
     if library_of(first) == "torch":
         values = [convert(item) for item in values]
-    found = _view_list(values)
+    found = pack(values)
     if found is None:
         found = np.asarray(values)
     # NumPy would turn numbers that are mixed with text into text, and 64-bit ids into floats.
     rounded = found.dtype.char == "d" and ((np.abs(found) >= 2**53) & np.isfinite(found)).any()
     return _from_numpy(np.array(values, dtype=object) if rounded or found.dtype.kind in "US" else found)
-
-
-def _view_list(values: Any) -> Array | None:
-    first = type(values[0]) if values else None
-    for code in "BqQ" if first is int or first is bool else "d" if first is float else "":
-        with contextlib.suppress(TypeError, ValueError, OverflowError):  # Much faster than np.asarray.
-            return np.frombuffer(bytearray(values) if code == "B" else array.array(code, values), code)
-    return None
 
 
 def _from_torch(tensor: Any) -> Values:
@@ -124,22 +133,6 @@ def _from_torch(tensor: Any) -> Values:
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.detach().float()
     return _from_numpy(tensor.numpy(force=True))
-
-
-def _view_torch(tensor: Any) -> Array | None:
-    if not tensor.is_cpu:
-        return None
-    try:
-        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
-    except (TypeError, RuntimeError):  # Of a type that NumPy lacks.
-        return None
-
-
-def _view_jax(array: Any) -> Array | None:
-    try:
-        return None if Jax.is_remote(array) else np.asarray(array)
-    except TypeError:  # Inside `jit`.
-        return None
 
 
 def _from_pandas(values: Any) -> Values:
@@ -165,34 +158,18 @@ def _from_pandas(values: Any) -> Values:
     return _from_numpy(np.where(values.isna(), None, np.asarray(values.astype(object))))  # type: ignore[call-overload]
 
 
-def _view_pandas(values: Any) -> Array | None:
-    if not hasattr(type(values), "iloc") or values.ndim > 1 or values.dtype.kind not in "iubf":
-        return None
-    held = values.values
-    if type(held) is ndarray:
-        return held
-    is_nullable = held.dtype.kind != "f" and hasattr(held.dtype, "numpy_dtype")
-    return held.to_numpy(held.dtype.numpy_dtype) if is_nullable and not held.isna().any() else None
-
-
 def _from_polars(values: Any) -> Values:
     if not hasattr(values, "dtype"):
         return _side_by_side(values.get_columns())
-    if (found := _view_polars(values)) is not None:
-        return found
-    if not values.dtype.is_integer() and ("pyarrow" in sys.modules or importlib.util.find_spec("pyarrow")):
-        is_text = values.dtype == sys.modules["polars"].String and len(values) and not values.null_count()
+    dtype = values.dtype
+    if (dtype.is_integer() or dtype.is_float()) and not (values.null_count() or str(dtype).endswith("128")):
+        return values.to_numpy()
+    if not dtype.is_integer() and has_arrow():
+        is_text = dtype == sys.modules["polars"].String and len(values) and not values.null_count()
         return strings.from_polars(values) if is_text else _from_arrow(values.to_arrow())
-    if values.dtype.is_temporal():
+    if dtype.is_temporal():
         return _from_numpy(values.to_numpy())
     return _from_list(values.to_list())
-
-
-def _view_polars(values: Any) -> Array | None:
-    dtype = getattr(values, "dtype", None)
-    if dtype is None or not (dtype.is_integer() or dtype.is_float()) or values.null_count():
-        return None
-    return None if type(dtype).__name__.endswith("128") else values.to_numpy()
 
 
 def _from_arrow(values: Any) -> Values:
@@ -205,8 +182,8 @@ def _from_arrow(values: Any) -> Values:
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     values = getattr(values, "storage", values)
     kind, test = values.type, arrow.types
-    if (found := _view_arrow(values)) is not None:
-        return found
+    if (test.is_integer(kind) or test.is_float32(kind) or test.is_float64(kind)) and not values.null_count:
+        return np.from_dlpack(values)  # Unlike `to_numpy`, it does not import pandas.
     if test.is_dictionary(kind):
         keys = [*values.dictionary.to_pylist(), None]
         codes = values.indices.cast("int64").fill_null(len(keys) - 1) if values.null_count else values.indices
@@ -229,16 +206,6 @@ def _from_arrow(values: Any) -> Values:
         if not isinstance(flat, Column):
             return flat.reshape(len(values), -1, *flat.shape[1:])
     return _from_list(values.to_pylist())
-
-
-def _view_arrow(values: Any) -> Array | None:
-    if hasattr(values, "num_chunks") and (values.num_chunks == 1 or len(values) <= 2**18):
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    if not type(values).__name__.startswith(("Int", "UInt", "Float", "Double")) or not hasattr(
-        values, "__dlpack__"
-    ):
-        return None
-    return None if values.null_count else np.from_dlpack(values)
 
 
 def _side_by_side(columns: Any) -> Values:
@@ -275,12 +242,4 @@ _CONVERTERS: dict[str, Callable[[Any], Values]] = {
     "pyarrow": _from_arrow,
     "scipy": lambda matrix: matrix.toarray(),
     "torch": _from_torch,
-}
-_VIEWS: dict[str, Callable[[Any], Array | None]] = {
-    "jaxlib": _view_jax,
-    "list": _view_list,
-    "pandas": _view_pandas,
-    "polars": _view_polars,
-    "pyarrow": _view_arrow,
-    "torch": _view_torch,
 }

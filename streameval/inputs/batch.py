@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval import kernels
 from streameval.errors import InputError
-from streameval.inputs.arrays import Values, convert
+from streameval.inputs.arrays import Values, convert, for_kernels
 from streameval.kernels import MAX_WEIGHT
 from streameval.state.entries import Array
 from streameval.state.keys import Column
@@ -98,7 +98,9 @@ def to_numbers(values: Values, argument: str) -> Array:
         return values
     if values.dtype.kind == "M":
         raise InputError("these are times, not numbers", argument)
-    numbers = values.astype(np.float32 if values.dtype.char == "e" else np.float64)
+    if values.dtype.char == "e":
+        return for_kernels(values)
+    numbers = values.astype(np.float64)
     if argument == "y_pred" and values.itemsize > 4:  # Rounding could make different scores tie.
         rounded = (
             np.abs(numbers) > EXACT_FLOATS

@@ -102,13 +102,21 @@ class Labels:
             "[" + ", ".join(map(show, ids[:8])) + (f", and {len(ids) - 8:,} more]" if len(ids) > 8 else "]")
         )
 
-    def check_columns(self, frame: Any, argument: str) -> None:
-        """A data frame whose columns are the labels in another order would be silently misread."""
+    def would_misread(self, names: Any) -> bool:
+        """Whether a data frame's columns are the labels in another order."""
         declared = self.names or self.ids
-        names = getattr(frame, "column_names", getattr(frame, "columns", None))
-        if type(names).__name__ == "RangeIndex":  # pandas' default: positions, not names.
-            return
-        if names is not None and declared and list(names) != list(declared) and set(names) == set(declared):
+        if names is None or not declared or type(names).__name__ == "RangeIndex":  # pandas' are positions.
+            return False
+        if len(names) != len(declared):
+            return False
+        listed = names.tolist() if hasattr(names, "tolist") else list(names)
+        return listed[0] in declared and listed != list(declared) and set(listed) == set(declared)
+
+    def check_columns(self, frame: Any, argument: str) -> None:
+        names = (
+            frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", None)
+        )
+        if self.would_misread(names):
             raise InputError(
                 f"its columns {show(list(names))} are not in the labels' order, {self.describe()}", argument
             )

@@ -6,7 +6,7 @@ from numba import float64, int64, uint32, uint64
 from streameval.kernels import AT_ONCE, HALF_BITS, PROBABILITIES, ZERO_GAP
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import bits_of, stack
-from streameval.kernels.tables import bump, is_kept, is_weight, place, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, label_of, place, weight_of
 
 _BLOCK = 256
 
@@ -113,7 +113,7 @@ def count(
     series, bins, size = stack(AT_ONCE, np.int64), stack(AT_ONCE, np.int64), min(len(truth), AT_ONCE)
     good = size == len(truth) and len(values) >= len(keys)
     for row in range(size):
-        label, score, kept = int64(truth[row]), scores[row], is_kept(truth, mask, ignored, row)
+        label, score, kept = label_of(truth[row]), scores[row], is_kept(truth, mask, ignored, row)
         fine = ((label == negative) | (label == positive)) & (score >= low) & (score <= high)
         good &= ~kept | (fine & is_weight(weight_of(weights, row)))
         shift = shift_1 if label == positive else shift_0

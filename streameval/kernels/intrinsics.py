@@ -38,10 +38,20 @@ def bits_of(_: Any, value: Any) -> Any:
 
 @intrinsic
 def float_of(_: Any, bits: Any) -> Any:
-    """The float64 with these bits."""
-    return types.float64(types.int64), lambda _, builder, __, values: builder.bitcast(
-        values[0], ir.DoubleType()
-    )
+    """The float of the same width with these bits."""
+    result = types.float32 if bits.bitwidth == 32 else types.float64
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(bits), build
+
+
+@intrinsic
+def is_float(_: Any, value: Any) -> Any:
+    """Known when compiling, so the other branch costs nothing."""
+    answer = isinstance(value, types.Float)
+    return types.boolean(value), lambda context, *_: context.get_constant(types.boolean, answer)
 
 
 @intrinsic

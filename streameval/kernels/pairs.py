@@ -13,7 +13,7 @@ from numba import int32, int64, uint32, uint64
 from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import prefetch, row_argmax, stack
-from streameval.kernels.tables import bump, is_kept, is_weight, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, label_of, weight_of
 
 _BLOCK = 256  # Short, so that memory is still being fetched while a block is added.
 _BEYOND_CACHE = 2**23
@@ -23,8 +23,8 @@ _DROPPED, _BAD = 1, 2
 @helper
 def _class_of(label: int, lookup: Array | None, low: int) -> int:
     if lookup is None:
-        return uint64(int64(label))
-    return uint64(int64(lookup[min(uint64(int64(label) - low), uint64(len(lookup) - 1))]))
+        return uint64(label_of(label))
+    return uint64(int64(lookup[min(uint64(label_of(label) - low), uint64(len(lookup) - 1))]))
 
 
 @helper

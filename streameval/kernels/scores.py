@@ -6,7 +6,7 @@ from numba import int32, int64, uint64
 from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import prefetch, row_argmax, stack
-from streameval.kernels.tables import bump, is_kept, is_weight, weight_of
+from streameval.kernels.tables import bump, is_kept, is_weight, label_of, weight_of
 
 _PIXELS = 256
 
@@ -44,9 +44,9 @@ def argmax_planes(cube: Array, start: int, out: Array) -> None:
 @helper
 def _rank(line: Array, label: int) -> int:
     """How many classes come before the true one. Ties go to the lowest index."""
-    if uint64(int64(label)) >= len(line):
+    if uint64(label_of(label)) >= len(line):
         return -1
-    actual = int32(label)
+    actual = int32(label_of(label))
     own, ahead, nan = line[actual], int32(0), False
     for column in range(len(line)):
         score = line[column]

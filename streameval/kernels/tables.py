@@ -1,11 +1,14 @@
 """Finding and adding to the cells of a table."""
 
 import numpy as np
-from numba import float64, int64, uint64
+from numba import float32, float64, int32, int64, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streameval.kernels import MAX_WEIGHT
 from streameval.kernels.compiler import Array, helper, kernel
+from streameval.kernels.intrinsics import bits_of, float_of, is_float
+
+_NO_LABEL = -(2**63)
 
 
 @helper
@@ -34,10 +37,20 @@ def _is_masked(mask: Array | None, row: int) -> bool:
 
 
 @helper
+def label_of(value: float) -> int:
+    """As an integer. A float that names none gives the lowest, which no shortcut has among its labels."""
+    if not is_float(value):
+        return int64(value)
+    inside = abs(value) < 2.0**53
+    whole = int64(value if inside else 0.0)
+    return whole if inside & (float64(whole) == float64(value)) else _NO_LABEL
+
+
+@helper
 def is_kept(truth: Array, mask: Array | None, ignored: int | None, row: int) -> bool:
     if ignored is None:
         return not _is_masked(mask, row)
-    return ~_is_masked(mask, row) & (int64(truth[uint64(row)]) != ignored)
+    return ~_is_masked(mask, row) & (label_of(truth[uint64(row)]) != ignored)
 
 
 @helper
@@ -134,6 +147,30 @@ def within(values: Array, low: float, high: float, whole: bool, also: float) -> 
         value = float64(values[row])
         good &= ((value >= low) & (value <= high) & (~whole | (np.floor(value) == value))) | (value == also)
     return good
+
+
+_within = within.inline
+
+
+@kernel("out")
+def keep(values: Array, low: float, high: float, whole: bool, also: float, out: Array, start: int) -> bool:
+    """Copy the values into `out`, from `start` on, if they are `within` the span."""
+    target = out[start:]
+    if len(values) > len(target) or not _within(values, low, high, whole, also):
+        return False
+    for row in range(len(values)):
+        target[row] = values[row]
+    return True
+
+
+@kernel("out")
+def widen_halves(halves: Array, out: Array) -> None:
+    """float16, given as its bits, to float32. NumPy's cast is ten times slower."""
+    for row in range(min(len(halves), len(out))):
+        magnitude = int32(halves[row] & 0x7FFF)
+        normal = (magnitude << 13) + ((224 if magnitude >= 0x7C00 else 112) << 23)
+        tiny = bits_of(float32(magnitude) * float32(2.0**-24))
+        out[row] = float_of(int32((tiny if magnitude < 0x400 else normal) | (halves[row] & 0x8000) << 16))
 
 
 @kernel()

@@ -116,10 +116,6 @@ class KeyIndex:
         return self._codes if isinstance(self._codes, range) else None
 
     @property
-    def holds_text(self) -> bool:
-        return str in self._kinds
-
-    @property
     def is_full(self) -> bool:
         return len(self._codes) > self._ceiling
 
