@@ -6,7 +6,7 @@ import numpy as np
 
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.direct import direct_call
+from streameval.accumulators.direct import direct_call, flat_extras
 from streameval.accumulators.plan import (
     MAX_ID,
     Counted,
@@ -19,15 +19,16 @@ from streameval.accumulators.plan import (
     one_of,
     whole_number,
 )
-from streameval.inputs.arrays import FLOATS
+from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, for_kernels
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import Multilabel
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE, check_scores, log_odds, positive_scores
+from streameval.kernels import AT_ONCE
 from streameval.snapshots import CurvesSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
-from streameval.state.histogram import Histogram
+from streameval.state.histogram import RANGES_PAY_FROM, Histogram
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
@@ -89,9 +90,10 @@ class _CurvesLeaf(Leaf):
             (scores, outcomes), float_type = aligned.scores(self.scale), batch.float_type()
         else:
             scores, float_type, outcomes = self._read_pairs(batch, aligned)
-        size, cell = aligned.rows.size, FLOAT_TYPES.index(float_type)
-        if pooled and aligned.rows.weights is None:
-            totals = Cells((np.array([cell]),), amounts=np.array([[size]]))
+        size, weights, cell = aligned.rows.size, aligned.rows.weights, FLOAT_TYPES.index(float_type)
+        if pooled:
+            sums = () if weights is None else kernels.tables.weight_and_squares(weights)
+            totals = Cells((np.array([cell]),), amounts=np.array([[size, *sums]]))
         else:
             totals = Cells((np.full(size, cell, np.uint8),))
         return Counted([totals, Cells((scores, outcomes))])
@@ -154,17 +156,46 @@ class _CurvesLeaf(Leaf):
         dense, hashed = totals.dense_for(slot, slot, part.shape(0), rows), table.hashed_for(table.shape)
         if dense is None:
             return None
-        shifts, arrays = table.shifts(slot)[slot, 0].tolist(), hashed.interner.arrays
-        layout = np.array([ids[1 - self.positive], ids[self.positive], *shifts, table.folded, slot])
-        shared = self.labels.integer_ignored, layout, *arrays, as_counted(hashed.values)
+        ranged, arrays, weighted = table.ranges_for(slot), hashed.interner.arrays, table.width > 1
+        layout = np.array(
+            [*np.ravel(ranged.ranges), ids[1 - self.positive], ids[self.positive], table.folded, slot]
+        )
+        shared = (
+            self.labels.integer_ignored,
+            layout,
+            *arrays,
+            as_counted(hashed.values),
+            as_counted(ranged.values),
+        )
+        most_rows = self.most_rows if len(ranged.values) > 1 else RANGES_PAY_FROM
 
-        def arguments(shape: tuple[int, ...], dtype: Any) -> tuple[Any, ...] | None:
+        def arguments(shape: tuple[int, ...], dtype: Any, rows: int = AT_ONCE) -> tuple[Any, ...] | None:
             if shape or dtype not in FLOATS:
                 return None
-            return *shared, as_counted(dense.block(slot))[FLOAT_TYPES.index(FLOATS[dtype]) :]
+            own_total = as_counted(dense.block(slot))[FLOAT_TYPES.index(FLOATS[dtype]) :]
+            return *shared, own_total, np.empty(rows, np.int32)
+
+        def add_many(truth: Any, scores: Any, weights: Any, mask: Any) -> bool:
+            if not (type(truth) is type(scores) is np.ndarray and truth.shape == scores.shape):
+                return False
+            if truth.size > most_rows or truth.dtype not in KERNEL_TYPES:
+                return False
+            extras, rest = (
+                flat_extras(truth.shape, weights, mask, weighted),
+                arguments((), scores.dtype, truth.size),
+            )
+            if extras is None or rest is None:
+                return False
+            return kernels.curves.count(
+                for_kernels(truth).ravel(), for_kernels(scores).ravel(), *extras, *rest
+            )
 
         def is_current() -> bool:
             same = totals.dense is dense and table.hashed is hashed and hashed.interner.arrays is arrays
-            return same and table.shifts(slot)[slot, 0].tolist() == shifts
+            return (
+                same
+                and table.dense is ranged
+                and table.shifts(slot)[slot, 0].tolist() == layout[0:4:3].tolist()
+            )
 
-        return Shortcut(direct_call(kernels.curves.count, arguments, table.width > 1), is_current)
+        return Shortcut(direct_call(kernels.curves.count, arguments, weighted, add_many), is_current)

@@ -22,6 +22,7 @@ from streameval.state.part import Part
 TRUTH, PRED, WEIGHTS, MASK, TIME, GROUP = range(6)  # The arguments, in the order of `Batch`.
 
 _MOST_ROWS, _MOST_VALUES = 2**15, 2**17  # That wait in a lane; a call brings at most a quarter.
+_COLUMNS = frozenset((ndarray, list, Categories))
 _MOST_KEYS = 2**14
 _NUMBERS = frozenset((int, float, np.int64, np.float64))
 _SCORES = frozenset((float, np.float64, np.float32))
@@ -31,16 +32,24 @@ def name_of(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
     """What calls of one form share, or None for a call that cannot wait."""
     name: list[Any] = []
     lone_row = type(arguments[TRUTH]) in SCALARS
+    if not lone_row and not (
+        type(arguments[TRUTH]) in _COLUMNS and 0 < length_hint(arguments[TRUTH]) <= AT_ONCE
+    ):
+        return None
     for argument, value in enumerate(arguments):
         if _is_single(argument, value):
             name.append(type(value))
-        elif type(value) not in (ndarray, list, Categories) or getattr(value, "ndim", 1) not in (1, 2):
+        elif type(value) not in _COLUMNS or (type(value) is ndarray and not _is_small(value)):
             return None
         elif type(value) is ndarray and value.dtype in KERNEL_TYPES:
             name.append((value.dtype, value.shape if lone_row else value.shape[1:]))
         else:
             name.append(getattr(value, "ndim", 1))
-    return tuple(name) if lone_row or 0 < length_hint(arguments[TRUTH]) <= AT_ONCE else None
+    return tuple(name)
+
+
+def _is_small(values: Any) -> bool:
+    return values.ndim in (1, 2) and values.size <= _MOST_VALUES // 4
 
 
 def _is_single(argument: int, value: Any) -> bool:
@@ -72,7 +81,7 @@ class Form:
                 if isinstance(lane, Keys) and isinstance(earlier, Keys):
                     lane.codes = earlier.codes
                 lanes[argument] = lane
-        return cls(lanes, lone_row) if lanes and lanes[PRED].width <= _MOST_VALUES // 4 else None
+        return cls(lanes, lone_row) if lanes else None
 
     def learn(self, arguments: Sequence[Any]) -> None:
         """From a call of this form, all of whose rows were counted."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import (
     Counted,
@@ -100,8 +101,14 @@ class _MultilabelLeaf(Leaf):
             return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
         cuts = self.cuts(batch.float_type()) if scored else None
         outcomes, (fp, fn, tp), by_label = aligned.outcomes(cuts, self.settings["scores"])
-        if pooled and aligned.rows.weights is None:
-            cells = Cells(by_label.nonzero(), amounts=by_label[by_label != 0][:, None])
+        if pooled:
+            used, weights = by_label.nonzero(), aligned.rows.weights
+            amounts = by_label[used].astype(np.int64)[:, None]
+            if weights is not None:
+                sums = np.zeros((self.width, 4, 2))
+                kernels.multilabel.weigh(outcomes.base, *outcomes.strides, weights, sums)
+                amounts = np.hstack([amounts, sums[used]])
+            cells = Cells(used, amounts=amounts)
         else:
             found = (outcomes.ravel() != 0).nonzero()[0]
             sources = found // self.width

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from itertools import starmap
 from typing import Any
 
-from streameval import kernels
 from streameval.accumulators.plan import Plan
 from streameval.errors import InputError, MergeError
 from streameval.inputs.batch import ABSENT, Batch, show
 from streameval.inputs.groups import read_groups
-from streameval.inputs.times import from_seconds, read_times
+from streameval.inputs.times import from_seconds, read_steps
 from streameval.state.keys import kinds_of
 from streameval.state.layout import MAX_ROWS
 from streameval.state.part import Part, Reading
@@ -53,9 +52,8 @@ def _read(parts: Sequence[Any], batch: Batch, now: float) -> list[Reading]:
         elif window and batch.time is None:
             steps = from_seconds(now) // window.length
         elif window:
-            by_row = batch.shared(read_times, rows, now) // window.length
-            first, last = kernels.tables.extent(by_row)
-            pooled, steps = pooled and first == last, first if first == last else by_row
+            steps = batch.shared(read_steps, rows, now, window.length)
+            pooled = pooled and isinstance(steps, int)
         tables, columns = leaf.count(batch, aligned, pooled)
         readings.append(Reading(rows.size, tables, rows.weights, steps, groups, columns))
     return readings

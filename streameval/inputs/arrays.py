@@ -15,7 +15,6 @@ from streameval import kernels
 from streameval.inputs import strings
 from streameval.state.entries import Array
 from streameval.state.keys import Column
-from streameval.state.score_keys import FloatType
 
 Values = Array | Column
 
@@ -25,11 +24,7 @@ KERNEL_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
     for order in "<>"
     for code in "?bhilqBHIefd"
 }
-FLOATS: dict[np.dtype[Any], FloatType] = {
-    dtype: dtype.name
-    for dtype in KERNEL_TYPES
-    if dtype.kind == "f"  # type: ignore[misc]
-}
+FLOATS: dict[np.dtype[Any], Any] = {dtype: dtype.name for dtype in KERNEL_TYPES if dtype.kind == "f"}
 
 _converters: dict[type, Callable[[Any], Values]] = {}
 
@@ -213,7 +208,7 @@ def _side_by_side(columns: Any) -> Values:
     if len(converted) == 1:
         return converted[0]
     unpacked = [np.array(c.keys, object)[c.codes] if isinstance(c, Column) else c for c in converted]
-    return _from_numpy(np.stack(unpacked, axis=1))
+    return _from_numpy(np.stack(unpacked).swapaxes(0, 1))
 
 
 def _from_other(values: Any) -> Values:

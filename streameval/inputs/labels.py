@@ -113,7 +113,7 @@ class Labels:
         return listed[0] in declared and listed != list(declared) and set(listed) == set(declared)
 
     def check_columns(self, frame: Any, argument: str) -> None:
-        names = (
+        names: Any = (
             frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", None)
         )
         if self.would_misread(names):

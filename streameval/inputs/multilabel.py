@@ -86,15 +86,12 @@ class Multilabel:
     def outcomes(self, cuts: Array | None, scale: Scale) -> Outcomes:
         """Of the scores that reach `cuts`, which span whole rows, or of indicators if there are none."""
         cells = self._compare(self._dense("y_pred") if cuts is None else self._scores(), cuts, scale)
-        bits, by_row = kernels.multilabel.FIELD_BITS, np.zeros((3, len(cells)), np.int32)
-        packed = np.zeros((len(cells) // (2**bits - 1) + 1, self._width), np.int64)
-        kernels.multilabel.tally(cells, by_row, packed)
-        by_label = np.zeros((self._width, 4), np.int64)
-        for fields in packed:
-            by_label[:, 1:] += fields[:, None] >> (0, bits, 2 * bits) & 2**bits - 1
+        by_row, by_label = np.zeros((3, len(cells)), np.int32), np.zeros((4, self._width), np.int32)
+        sums = (by_row, by_label[1:]) if cells.flags.c_contiguous else (by_label[1:], by_row)
+        kernels.multilabel.tally(cells.base, *sums)
         if self._cell_mask is not None or self._labels.integer_ignored is not None:
-            by_label[:, 0] = (cells == IGNORED).sum(axis=0)
-        return Outcomes(cells, by_row, by_label)
+            by_label[0] = (cells == IGNORED).sum(axis=0)
+        return Outcomes(cells, by_row, by_label.T)
 
     def scores(self, scale: Scale) -> tuple[Array, Array]:
         """Each cell's score, and its truth: 0, 1, or 2 if it is ignored."""
@@ -107,9 +104,13 @@ class Multilabel:
     def _compare(self, pred: Array, cuts: Array | None, scale: Scale) -> Array:
         truth, ignored = self._dense("y_true"), self._labels.integer_ignored
         mask = None if self._cell_mask is None else self.rows.pick(self._cell_mask).ravel()
-        cells, period = np.empty(truth.shape, np.uint8), truth.size if cuts is None else len(cuts)
+        # A data frame keeps each label's cells together. With one threshold for all, they can be read so.
+        by_label = not truth.flags.c_contiguous and truth.flags.f_contiguous and pred.flags.f_contiguous
+        order: Any = "F" if by_label and mask is None and (cuts is None or (cuts == cuts[0]).all()) else "C"
+        cells = np.empty(truth.size + 8, np.uint8)[:-8].reshape(truth.shape, order=order)  # `tally` reads on.
+        period = truth.size if cuts is None else len(cuts)
         rules = mask, ignored, cuts, period, *SCORE_RANGE[scale]
-        if not kernels.multilabel.read(truth.ravel(), pred.ravel(), *rules, cells.ravel()):
+        if not kernels.multilabel.read(truth.ravel(order), pred.ravel(order), *rules, cells.ravel(order)):
             self._check_indicators(np.where(cells == IGNORED, 0, truth), "y_true")
             if cuts is None:
                 self._check_indicators(np.where(cells == IGNORED, 0, pred), "y_pred")
@@ -189,7 +190,7 @@ class Multilabel:
     def _dense(self, argument: str) -> Array:
         held = self._truth if argument == "y_true" else self._pred
         if not isinstance(held, Listed):
-            return np.ascontiguousarray(self.rows.pick(held.reshape(-1, self._width)))
+            return self.rows.pick(held.reshape(-1, self._width))
         rows, labels, values = self._cells(argument)
         cells = np.zeros((self.rows.size, self._width), values.dtype)
         cells[rows, labels] = values

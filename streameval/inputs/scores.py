@@ -49,6 +49,13 @@ class ClassScores:
         self.width: int = self._scores.shape[axis]
         self._top: Array | None = None
         self._matrix: Array | None = None
+        self._cube: Array | None = None
+
+    @property
+    def cube(self) -> Array:
+        if self._cube is None:
+            self._cube = to_cube(self._scores, self._axis)
+        return self._cube
 
     @property
     def matrix(self) -> Array:
@@ -65,16 +72,19 @@ class ClassScores:
         """Each kept row's best class."""
         if self._top is None:
             out = np.empty(self._scores.size // self.width, np.int32)
-            self._top = argmax(to_cube(self._scores, self._axis), 0, out)
+            self._top = argmax(self.cube, 0, out)
         return refuse_nan(rows.pick(self._top), rows)
 
     def rank(self, truth: Array, rows: Rows) -> Array:
         """How many classes come before each kept row's true one."""
-        ranks = np.empty(len(self.matrix), np.int32)
+        ranks, cube = np.empty(self._scores.size // self.width, np.int32), self.cube
         if rows.kept is not None:
             truth, kept = np.full(len(ranks), -1), truth
             truth[rows.kept] = kept
-        kernels.scores.rank_rows(self.matrix, truth, ranks)
+        if cube.shape[2] == 1:
+            kernels.scores.rank_rows(cube.reshape(-1, self.width), truth, ranks)
+        else:
+            kernels.scores.rank_planes(cube, truth, ranks)
         return refuse_nan(rows.pick(ranks), rows)
 
     def calibrate(self, truth: Array, top: Array, scale: Scale, rows: Rows, measures: Array) -> None:

@@ -54,10 +54,10 @@ def from_polars(values: Any) -> Column:
     values, levels = values.rechunk(), sys.modules["polars"].CompatLevel
     views = values.to_arrow(compat_level=levels.newest())
     words = np.frombuffer(views.buffers()[1], np.int64, 2 * len(views), 16 * views.offset).reshape(-1, 2)
-    if words.view(np.int32)[:, 0].max() <= 12:  # Such a text is whole in its two words.
+    try:
         interner = Interner(_DISTINCT)
-        codes, examples = tighten(interner.number(words[:, 1].copy(), words[:, 0].copy()), len(interner))
-    else:
+        codes, examples = tighten(interner.run(kernels.text.intern_views, len(words), words), len(interner))
+    except ValueError:  # Some text lies outside its view.
         offsets, data = _buffers(values.to_arrow(compat_level=levels.oldest()), np.int64)
         codes, examples = _code(offsets, 0, data)
     return Column(codes, values.gather(examples).to_list())

@@ -39,14 +39,20 @@ def one_time(value: Any, name: str) -> int:
     return int(times)
 
 
-def read_times(batch: Batch, rows: Rows, now: float) -> Array:
-    """One for each kept row, or one for all."""
+def read_steps(batch: Batch, rows: Rows, now: float, length: int) -> int | Array:
+    """The step of each kept row, or the one that they share."""
+    times, low, high = batch.shared(_read_times, rows, now)
+    return low // length if low // length == high // length else times // length
+
+
+def _read_times(batch: Batch, rows: Rows, now: float) -> tuple[Array, int, int]:
+    """One for each kept row, or one for all; and the earliest and the latest."""
     values = batch.values("time")
     times = rows.beside(_to_microseconds(values), "time")
     low, high = kernels.tables.extent(times)
     latest = from_seconds(now + MOST_SECONDS_AHEAD)
     if low >= EARLIEST and high <= latest:
-        return times
+        return times, low, high
     index = first_true((times < EARLIEST) | (times > latest))
     codes = rows.beside(values.codes if isinstance(values, Column) else values, "time")
     given = values.keys[codes[index]] if isinstance(values, Column) and values.keys else codes[index]

@@ -11,7 +11,8 @@ from streameval.inputs.backends import Jax
 from streameval.inputs.labels import Labels
 from streameval.state.entries import Array
 
-_MOST_TEXTS = 4096  # In a column that becomes a list, or among the categories.
+_MOST_TEXTS = 1024  # In a longer column, a kernel finds the distinct ones sooner.
+_MOST_CATEGORIES = 4096
 _POLARS_NUMBERS = frozenset(
     [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
     + ["Float32", "Float64", "Boolean"]
@@ -102,7 +103,7 @@ def _keys_of(categories: Any) -> tuple[Any, ...] | None:
     """Listing an index takes longer than counting a small batch, and a column's slices share theirs."""
     found = _known_categories.get(id(categories))
     if found is None:
-        if len(categories) > _MOST_TEXTS:
+        if len(categories) > _MOST_CATEGORIES:
             return None
         if len(_known_categories) > 8:
             _known_categories.clear()
@@ -148,7 +149,7 @@ def _arrow_texts(values: Any, _: Limits) -> Any:
 
 
 def _arrow_categories(values: Any, _: Limits) -> Any:
-    if values.null_count or len(values.dictionary) > _MOST_TEXTS or values.dictionary.type.num_fields:
+    if values.null_count or len(values.dictionary) > _MOST_CATEGORIES or values.dictionary.type.num_fields:
         return values
     return Categories(np.from_dlpack(values.indices), (*values.dictionary.to_pylist(), None))
 

@@ -1,9 +1,9 @@
 """Scores into histogram bins. `state.score_keys` defines the same keys for readers, in NumPy."""
 
 import numpy as np
-from numba import float64, int64, uint32, uint64
+from numba import float64, int32, int64, uint64
 
-from streameval.kernels import AT_ONCE, HALF_BITS, PROBABILITIES, ZERO_GAP
+from streameval.kernels import HALF_BITS, PROBABILITIES, ZERO_GAP
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import bits_of, stack
 from streameval.kernels.tables import bump, is_kept, is_weight, label_of, place, weight_of
@@ -64,33 +64,44 @@ def intern(
     return len(scores)
 
 
+@helper
+def _range_cell(key: int, positive: bool, ranges: tuple[int, ...], size: int) -> int:
+    """The key's place among `size` bins for each outcome, or the one after them. See `state.ranges`."""
+    shift = ranges[3] if positive else ranges[0]
+    first = ranges[4] if positive else ranges[1]
+    gap = ranges[5] if positive else ranges[2]
+    offset = uint64(((key + gap if key < 0 else key - gap) >> shift) - first)
+    inside = (offset < uint64(size)) & ((key >= gap) | (key < -gap))
+    return int32(int64(offset) + (size if positive else 0) if inside else 2 * size)
+
+
+@helper
+def _in_registers(ranges: Array) -> tuple[int, ...]:
+    return ranges[0], ranges[1], ranges[2], ranges[3], ranges[4], ranges[5]
+
+
 @kernel("counts", "outside")
 def count_ranges(
     scores: Array,
     outcomes: Array,
     weights: Array | None,
     folded: bool,
-    shifts: Array,
-    firsts: Array,
+    ranges: Array,
     counts: Array,
     outside: Array,
 ) -> None:
-    """Count a range of bins for each outcome, from `firsts`, in a half of `counts`; mark the other rows."""
-    cells, size = stack(_BLOCK, np.uint32), len(counts) // 2
-    shift_0, shift_1, first_0, first_1 = int64(shifts[0]), int64(shifts[1]), firsts[0], firsts[1]
+    """Count a range of bins for each outcome, and mark the other rows."""
+    cells, size, rules = stack(_BLOCK, np.int32), len(counts) // 2, _in_registers(ranges)
     for start in range(0, len(scores), _BLOCK):
         block, own, marks = scores[start : start + _BLOCK], outcomes[start:], outside[start:]
         for index in range(len(block)):
-            key, positive = _key(block[index], folded), own[index] != 0
-            offset = uint64((key >> shift_1) - first_1 if positive else (key >> shift_0) - first_0)
-            inside = offset < uint64(size)
-            cells[index] = uint32(offset) + uint32(size if positive else 0) if inside else uint32(2 * size)
-            marks[index] = ~inside
+            cells[index] = _range_cell(_key(block[index], folded), own[index] != 0, rules, size)
+            marks[index] = cells[index] == 2 * size
         for index in range(len(block)):
             bump(counts, cells[index], weight_of(weights, start + index))
 
 
-@kernel("buckets", "keys", "values", "totals")
+@kernel("buckets", "keys", "hashed", "ranged", "totals", "cells")
 def count(
     truth: Array,
     scores: Array,
@@ -100,31 +111,70 @@ def count(
     layout: Array,
     buckets: Array,
     keys: Array,
-    values: Array,
+    hashed: Array,
+    ranged: Array,
     totals: Array,
+    cells: Array,
 ) -> bool:
-    """Add a few two-class rows to a histogram; or for a bad row or lack of room, none, and return False.
+    """Add two-class rows to a histogram; or for a bad row or lack of room, none, and return False.
 
-    `layout` is the two labels, their two shifts, whether scores are probabilities, and the slot.
+    `layout` is the two ranges, the two labels, whether scores are probabilities, and the slot.
+    `cells` is scratch space, with an item a row.
     """
-    negative, positive, shift_0, shift_1 = layout[0], layout[1], layout[2], layout[3]
-    folded, slot = layout[4] != 0, layout[5]
+    rules, negative, positive, folded, slot = (
+        _in_registers(layout),
+        layout[6],
+        layout[7],
+        layout[8] != 0,
+        layout[9],
+    )
     low, high = PROBABILITIES if folded else (-np.inf, np.inf)
-    series, bins, size = stack(AT_ONCE, np.int64), stack(AT_ONCE, np.int64), min(len(truth), AT_ONCE)
-    good = size == len(truth) and len(values) >= len(keys)
-    for row in range(size):
-        label, score, kept = label_of(truth[row]), scores[row], is_kept(truth, mask, ignored, row)
-        fine = ((label == negative) | (label == positive)) & (score >= low) & (score <= high)
-        good &= ~kept | (fine & is_weight(weight_of(weights, row)))
-        shift = shift_1 if label == positive else shift_0
-        series[row] = _series(slot, int64(label == positive), shift) if kept else -1
-        bins[row] = _key(score, folded) >> shift
-    for row in range(size if good else 0):
-        if series[row] >= 0:
-            bins[row] = place(series[row], bins[row], buckets, keys)
-            good &= bins[row] > 0
-    for row in range(size if good else 0):
-        if series[row] >= 0:
-            bump(values, bins[row] - 1, weight_of(weights, row))
-            bump(totals, 0, weight_of(weights, row))
-    return good
+    own_keys, size, counted = stack(_BLOCK, np.int64), len(ranged) // 2, 0
+    if len(cells) < len(truth) or len(hashed) < len(keys):
+        return False
+    for start in range(0, len(truth), _BLOCK):
+        labels, block, found = truth[start : start + _BLOCK], scores[start:], cells[start:]
+        good, unplaced = True, False
+        for index in range(len(labels)):
+            label, score, kept = (
+                label_of(labels[index]),
+                block[index],
+                is_kept(truth, mask, ignored, start + index),
+            )
+            fine = ((label == negative) | (label == positive)) & (score >= low) & (score <= high)
+            good &= ~kept | (fine & is_weight(weight_of(weights, start + index)))
+            own_keys[index] = _key(score, folded)
+            cell = _range_cell(own_keys[index], label == positive, rules, size)
+            outside = kept & (cell == 2 * size)
+            found[index] = ~int32(label == positive) if outside else cell if kept else int32(2 * size)
+            counted, unplaced = counted + kept, unplaced | outside
+        if not good:
+            return False
+        for index in range(len(labels) if unplaced else 0):
+            if found[index] < 0:
+                outcome = ~found[index]
+                shift = rules[3] if outcome else rules[0]
+                number = place(_series(slot, int64(outcome), shift), own_keys[index] >> shift, buckets, keys)
+                if number == 0:
+                    return False
+                found[index] = -number
+    weight = squares = 0.0
+    for row in range(len(truth)):
+        own = weight_of(weights, row) if cells[row] != 2 * size else 0.0
+        if cells[row] < 0:
+            bump(hashed, ~cells[row], own)
+        else:
+            bump(ranged, cells[row], own)
+        weight, squares = weight + own, squares + own * own
+    _add_totals(totals, counted, weight, squares)
+    return True
+
+
+@helper
+def _add_totals(totals: Array, rows: int, weight: float, squares: float) -> None:
+    if totals.ndim == 1:
+        totals[0] += rows
+    else:
+        totals[0, 0] += rows
+        totals[0, 1] += weight
+        totals[0, 2] += squares

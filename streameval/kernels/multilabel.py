@@ -1,12 +1,16 @@
 """Multilabel outcomes: 0 for a true negative, then 1 fp, 2 fn, 3 tp, and 4 for an ignored cell."""
 
-from numba import int64, uint8, uint64
+import numpy as np
+from numba import float64, int64, uint8, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
+from streameval.kernels.intrinsics import count_ones, stack, word_at
 from streameval.kernels.tables import is_kept
 
-FIELD_BITS = 21  # The fp, fn and tp share one integer, so that one addition counts any of them.
-_MOST = 2**FIELD_BITS - 1
+_LOW_BITS = np.uint64(0x0101010101010101)
+_LINES, _WORDS = 255, 512
+_SUMS = 3 * _WORDS
+_BLOCK = 1024
 
 
 @helper
@@ -44,20 +48,59 @@ def read(
     return good
 
 
-@kernel("by_row", "by_label")
-def tally(outcomes: Array, by_row: Array, by_label: Array) -> None:
-    """Count the fp, fn and tp. `by_label` has the three in one integer, and a row for each `_MOST` rows."""
-    for top in range(0, outcomes.shape[0], _MOST):
-        for left in range(0, outcomes.shape[1], _MOST):
-            totals = by_label[top // _MOST, left : left + _MOST]
-            for row in range(uint64(top), uint64(min(top + _MOST, outcomes.shape[0]))):
-                line, fields = outcomes[row, left:], 0
-                for label in range(len(totals)):
-                    field = int64((uint64(1) << uint64(FIELD_BITS * (line[label] & 3))) >> uint64(FIELD_BITS))
-                    fields += field
-                    totals[label] += field
-                for kind in range(3):
-                    by_row[kind, row] += fields >> kind * FIELD_BITS & _MOST
+@kernel("by_line", "by_column")
+def tally(outcomes: Array, by_line: Array, by_column: Array) -> None:
+    """Add up the fp, fn and tp of each line and each column of a flat matrix, eight cells at a time.
+
+    `outcomes` has eight bytes to spare. A column is counted in one byte, which holds `_LINES` lines.
+    """
+    lines, width, sums = by_line.shape[1], by_column.shape[1], stack(_SUMS, np.uint64)
+    for left in range(0, width if len(outcomes) >= lines * width + 8 else 0, 8 * _WORDS):
+        columns = min(8 * _WORDS, width - left)
+        words = (columns + 7) // 8
+        last = _LOW_BITS >> uint64(8 * (8 * words - columns))
+        for top in range(0, lines, _LINES):
+            for word in range(3 * words):
+                sums[word] = 0
+            fps, fns, tps = sums[:words], sums[words:], sums[2 * words :]
+            for line in range(uint64(top), uint64(min(top + _LINES, lines))):
+                start, fp, fn, tp = int64(line) * width + left, 0, 0, 0
+                for word in range(words):
+                    cells, used = (
+                        word_at(outcomes, start + 8 * word),
+                        last if word == words - 1 else _LOW_BITS,
+                    )
+                    predicted, actual = cells & used, cells >> uint64(1) & used
+                    both = predicted & actual
+                    fps[word] += predicted ^ both
+                    fns[word] += actual ^ both
+                    tps[word] += both
+                    fp, fn, tp = fp + count_ones(predicted), fn + count_ones(actual), tp + count_ones(both)
+                by_line[0, line] += fp - tp
+                by_line[1, line] += fn - tp
+                by_line[2, line] += tp
+            for kind in range(3):
+                totals, own = by_column[kind, left:], sums[kind * words :]
+                for column in range(columns):
+                    totals[column] += own[column >> 3] >> uint64(8 * (column & 7)) & uint64(255)
+
+
+@kernel("sums", in_any_order=True)
+def weigh(outcomes: Array, row_stride: int, label_stride: int, weights: Array, sums: Array) -> None:
+    """Add up the rows' weights and their squares, by label and by outcome, with the ignored cells first."""
+    own = stack(_BLOCK, np.uint8)
+    for start in range(0, len(weights), _BLOCK):
+        block = weights[start : start + _BLOCK]
+        for label in range(len(sums)):
+            for row in range(len(block)):
+                own[row] = outcomes[uint64((start + row) * row_stride + label * label_stride)]
+            for outcome in range(1, 5):
+                weight = squares = 0.0
+                for row in range(len(block)):
+                    part = float64(block[row]) if own[row] == outcome else 0.0
+                    weight, squares = weight + part, squares + part * part
+                sums[label, outcome & 3, 0] += weight
+                sums[label, outcome & 3, 1] += squares
 
 
 @kernel("marks", "cells", "by_row")

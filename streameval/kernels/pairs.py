@@ -12,7 +12,8 @@ from numba import int32, int64, uint32, uint64
 
 from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import prefetch, row_argmax, stack
+from streameval.kernels.intrinsics import prefetch, stack
+from streameval.kernels.rows import row_argmax
 from streameval.kernels.tables import bump, is_kept, is_weight, label_of, weight_of
 
 _BLOCK = 256  # Short, so that memory is still being fetched while a block is added.
@@ -54,7 +55,7 @@ def _locate(
     cells: Array,
 ) -> int:
     """Write the rows' cells, -1 for a dropped row, and say whether any was dropped or bad."""
-    low, classes, stride = layout[0], uint64(layout[1]), uint32(layout[2])
+    low, classes, stride = layout[0], uint64(uint32(layout[1])), uint32(layout[2])
     dropped = bad = False
     for index in range(uint64(size)):
         row = uint64(start) + index

@@ -1,14 +1,16 @@
-"""Reduces class scores to one small integer a row. A row that cannot be read gives -1."""
+"""Reduces class scores to one small integer a row. A row that cannot be read gives a negative one."""
 
 import numpy as np
-from numba import int32, int64, uint64
+from numba import int32, uint64
 
 from streameval.kernels import AT_ONCE
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import prefetch, row_argmax, stack
-from streameval.kernels.tables import bump, is_kept, is_weight, label_of, weight_of
+from streameval.kernels.intrinsics import prefetch, stack
+from streameval.kernels.rows import row_argmax, row_rank
+from streameval.kernels.tables import bump, is_below, is_kept, is_weight, label_of, weight_of
 
 _PIXELS = 256
+_UNREAD = -(2**31)  # Counting classes on from here stays below 0.
 
 
 @kernel("out")
@@ -43,22 +45,35 @@ def argmax_planes(cube: Array, start: int, out: Array) -> None:
 
 @helper
 def _rank(line: Array, label: int) -> int:
-    """How many classes come before the true one. Ties go to the lowest index."""
-    if uint64(label_of(label)) >= len(line):
-        return -1
-    actual = int32(label_of(label))
-    own, ahead, nan = line[actual], int32(0), False
-    for column in range(len(line)):
-        score = line[column]
-        ahead = int32(ahead + int32((score >= own) if int32(column) < actual else (score > own)))
-        nan |= score != score
-    return -1 if nan else int64(ahead)
+    actual = label_of(label)
+    return row_rank(line, actual) if is_below(actual, len(line)) else -1
 
 
 @kernel("out")
 def rank_rows(scores: Array, truth: Array, out: Array) -> None:
     for row in range(len(out)):
         out[row] = _rank(scores[row], truth[row])
+
+
+@kernel("out")
+def rank_planes(cube: Array, truth: Array, out: Array) -> None:
+    """Like `rank_rows`, over the middle axis."""
+    own, actual = stack(_PIXELS, cube.dtype), stack(_PIXELS, np.int32)
+    for image in range(len(cube)):
+        for first in range(0, cube.shape[2], _PIXELS):
+            start, size = image * cube.shape[2] + first, min(_PIXELS, cube.shape[2] - first)
+            ahead = out[start : start + size]
+            for pixel in range(size):
+                known = is_below(truth[start + pixel], cube.shape[1])
+                actual[pixel] = truth[start + pixel] if known else 0
+                own[pixel] = cube[image, uint64(actual[pixel]), uint64(first + pixel)]
+                ahead[pixel] = 0 if known else _UNREAD
+            for column in range(cube.shape[1]):
+                plane = cube[image, column, first : first + size]
+                for pixel in range(size):
+                    score = plane[pixel]
+                    before = (score >= own[pixel]) if int32(column) < actual[pixel] else (score > own[pixel])
+                    ahead[pixel] = int32(ahead[pixel] + int32(before)) if score == score else int32(_UNREAD)
 
 
 @kernel("values")

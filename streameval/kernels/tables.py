@@ -6,9 +6,16 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from streameval.kernels import MAX_WEIGHT
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import bits_of, float_of, is_float
+from streameval.kernels.intrinsics import bits_of, float_of, is_float, prefetch
 
 _NO_LABEL = -(2**63)
+_BUCKETS_IN_CACHE = 2**17
+
+
+@helper
+def is_below(index: int, size: int) -> bool:
+    """And not negative. numba would compare a signed integer with an unsigned one as floats."""
+    return uint64(int64(index)) < uint64(size)
 
 
 @helper
@@ -61,15 +68,23 @@ def is_weight(weight: float) -> bool:
 @kernel("values")
 def add_rows(cells: Array, weights: Array | None, values: Array) -> None:
     for row in range(len(cells)):
-        if uint64(cells[row]) < len(values):
+        if is_below(cells[row], len(values)):
             bump(values, cells[row], weight_of(weights, row))
+
+
+@kernel(in_any_order=True)
+def weight_and_squares(weights: Array) -> tuple[float, float]:
+    weight = squares = 0.0
+    for row in range(len(weights)):
+        weight, squares = weight + float64(weights[row]), squares + float64(weights[row]) ** 2
+    return weight, squares
 
 
 @kernel("values")
 def add_amounts(cells: Array, amounts: Array, values: Array) -> None:
     for row in range(len(cells)):
         cell = uint64(cells[row])
-        if cell < len(values):
+        if is_below(cell, len(values)):
             for column in range(min(amounts.shape[1], values.shape[1])):
                 values[cell, column] += amounts[row, column]
 
@@ -121,7 +136,7 @@ def translate(codes: Array, table: Array, out: Array) -> None:
 def find_examples(numbers: Array, examples: Array) -> None:
     """For each number, a row that has it."""
     for row in range(len(numbers)):
-        if uint64(numbers[row]) < len(examples):
+        if is_below(numbers[row], len(examples)):
             examples[uint64(numbers[row])] = row
 
 
@@ -182,14 +197,19 @@ def extent(values: Array) -> tuple[int, int]:
 
 
 @helper
+def _first_bucket(major: int, minor: int, buckets: Array) -> int:
+    mixed = (uint64(minor) ^ (uint64(minor) >> uint64(32))) + uint64(major) * uint64(0xC2B2AE3D27D4EB4F)
+    # Fibonacci hashing: neighbouring keys, the usual kind, do not collide at all.
+    return ((mixed * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) * uint64(len(buckets)) >> uint64(32)
+
+
+@helper
 def place(major: int, minor: int, buckets: Array, keys: Array) -> int:
     """The pair's number, from 1, in order of first sight; 0 when `keys` is full.
 
     `keys[0, 0]` is how many pairs there are, and `buckets` is a power of two, larger than `keys`.
     """
-    mixed = (uint64(minor) ^ (uint64(minor) >> uint64(32))) + uint64(major) * uint64(0xC2B2AE3D27D4EB4F)
-    # Fibonacci hashing: neighbouring keys, the usual kind, do not collide at all.
-    bucket = ((mixed * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) * uint64(len(buckets)) >> uint64(32)
+    bucket = _first_bucket(major, minor, buckets)
     while True:
         found = uint64(buckets[bucket])
         if found == 0:
@@ -217,9 +237,37 @@ def intern(
 ) -> int:
     """Number the pairs from `start` on, from 0, until `keys` is full. Returns where it stopped."""
     for row in range(uint64(start), uint64(len(minors))):
+        if len(buckets) > _BUCKETS_IN_CACHE:
+            later = min(row + uint64(24), uint64(len(minors) - 1))
+            prefetch(buckets, int64(_first_bucket(major_of(majors, later), int64(minors[later]), buckets)))
         found = place(major_of(majors, row), int64(minors[row]), buckets, keys)
         if found == 0:
             return int64(row)
+        numbers[row] = found - 1
+    return len(minors)
+
+
+@kernel("grid", "buckets", "keys", "numbers")
+def intern_near(
+    minors: Array,
+    majors: Array | None,
+    low: int,
+    grid: Array,
+    buckets: Array,
+    keys: Array,
+    numbers: Array,
+    start: int,
+) -> int:
+    """Like `intern`, hashing each pair once. `grid` is zeros, by minor from `low` on and by major."""
+    for row in range(uint64(start), uint64(len(minors))):
+        major, minor = major_of(majors, row), int64(minors[row])
+        if not (is_below(minor - low, grid.shape[0]) & is_below(major, grid.shape[1])):
+            return -1
+        found = grid[uint64(minor - low), uint64(major)]
+        if found == 0:
+            found = grid[uint64(minor - low), uint64(major)] = place(major, minor, buckets, keys)
+            if found == 0:
+                return int64(row)
         numbers[row] = found - 1
     return len(minors)
 

@@ -1,6 +1,6 @@
 """Numbers the distinct strings of a column, without making Python objects of them."""
 
-from numba import int64, uint64
+from numba import int64, uint32, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import word_at
@@ -43,3 +43,16 @@ def intern(
             return int64(row)
         numbers[row] = found - 1
     return len(offsets) - 1
+
+
+@kernel("buckets", "keys", "numbers")
+def intern_views(views: Array, buckets: Array, keys: Array, numbers: Array, start: int) -> int:
+    """Like `intern`, for Arrow's string views: two words, which hold a string of up to 12 bytes whole."""
+    for row in range(uint64(start), uint64(len(views))):
+        if uint32(views[row, 0]) > 12:
+            return -1
+        found = place(views[row, 0], views[row, 1], buckets, keys)
+        if found == 0:
+            return int64(row)
+        numbers[row] = found - 1
+    return len(views)

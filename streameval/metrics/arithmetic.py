@@ -1,6 +1,7 @@
 """The few helpers that all metrics share. None of them warns."""
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +47,9 @@ def add_up(values: Array) -> Any:
 
 def mean(values: Array, weight: Array) -> Any:
     """Both sums run in the same order, so a mean of ones is exactly 1."""
+    if values.ndim == 1 == weight.ndim and len(values) < 32:
+        weights = weight.tolist()
+        return divide(sum(map(operator.mul, values.tolist(), weights)), sum(weights))
     return divide(add_up(values * weight), add_up(weight.astype(np.float64, copy=False)))
 
 

@@ -1,5 +1,6 @@
 """Metrics of a whole confusion matrix, from its occupied cells: none builds C × C."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,28 @@ class Pairs(Outcomes):
 
     def __init__(self, truth: Array, pred: Array, weight: Array, size: int, whole_numbers: bool) -> None:
         self.truth, self.pred, self.weight, self.whole_numbers = truth, pred, weight, whole_numbers
-        wrong = weight * (truth != pred)
-        self.fp = sum_into(pred, wrong, size)
-        size = self.fp.shape[-1]  # One longer, if there are abstentions.
-        self.fn, self.tp = sum_into(truth, wrong, size), sum_into(truth, weight - wrong, size)
-        self.true, self.predicted = self.tp + self.fn, self.tp + self.fp
+        self.predicted = sum_into(pred, weight, size)
+        self._size = size = self.predicted.shape[-1]  # One longer, if there are abstentions.
+        right = (truth == pred).nonzero()[0]
+        self.true, self.tp = (
+            sum_into(truth, weight, size),
+            sum_into(truth[right], weight.take(right, -1), size),
+        )
         self.total = add_up(self.true)
+        self._count = float(self.total) if whole_numbers and weight.ndim == 1 else math.inf
+
+    @lazy
+    def fp(self) -> Array:  # type: ignore[override]
+        return self._wrong(self.predicted, self.pred)
+
+    @lazy
+    def fn(self) -> Array:  # type: ignore[override]
+        return self._wrong(self.true, self.truth)
+
+    def _wrong(self, all_rows: Array, classes: Array) -> Array:
+        if self._count < 2**53:
+            return all_rows - self.tp
+        return sum_into(classes, self.weight * (self.truth != self.pred), self._size)
 
     @lazy
     def tn(self) -> Array:  # type: ignore[override]
@@ -35,6 +52,15 @@ class Pairs(Outcomes):
     def moments(self) -> tuple[Any, Any, Any, Any]:
         """The covariance of truth and prediction, their variances, and the disagreement due to chance."""
         c: Outcomes = self
+        if self._count < 2**26:  # The products are exact, so they may cancel.
+            total, true, predicted = self._count, self.true, self.predicted
+            square, by_chance = total * total, true.dot(predicted)
+            return (
+                total * add_up(self.tp) - by_chance,
+                square - true.dot(true),
+                square - predicted.dot(predicted),
+                square - by_chance,
+            )
         if not self.whole_numbers:
             exponent = np.frexp(self.total)[1][..., None]
             c = self.map(lambda side: np.ldexp(side, -exponent))

@@ -28,7 +28,8 @@ class Outcomes:
     @lazy
     def present(self) -> Array:
         """1 for a class that was true or predicted, else 0."""
-        return np.sign(self.true + self.fp)
+        either = self.true + self.predicted
+        return np.sign(either, either)
 
 
 # The part, the whole, and the truth that gave the model a chance: with some, 0/0 is 0; with none, NaN.
@@ -94,7 +95,8 @@ def each(ratio: Ratio, zero_division: float | None = None) -> Any:
 def terms(ratio: Ratio, weight: Array, zero_division: float | None = None) -> tuple[Array, Array]:
     """The values and weights that an average is made of. It leaves NaN out, as scikit-learn does."""
     part, whole, _ = ratio
-    values = part / np.maximum(whole, TINY)
+    values = np.maximum(whole, TINY)
+    np.divide(part, values, values)  # With a million classes, a new array costs more than its arithmetic.
     if not zero_division:
         return values, weight
     if math.isnan(zero_division):

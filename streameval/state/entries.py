@@ -58,7 +58,7 @@ def concatenate(pieces: Sequence[Entries]) -> Entries:
     if len(pieces) == 1:
         return pieces[0]
     width = max(piece.values.shape[1] for piece in pieces)
-    values = np.concatenate([np.broadcast_to(piece.values, (piece.size, width)) for piece in pieces])
+    values = np.concatenate([v if v.shape[1] == width else v.repeat(width, axis=1) for _, v in pieces])
     return Entries(tuple(map(np.concatenate, zip(*(piece.coords for piece in pieces), strict=True))), values)
 
 
@@ -66,10 +66,9 @@ def add_repeats(entries: Entries) -> Entries:
     """The canonical form: cells in order, each once. Repeats are added in the order given."""
     if entries.size < 2:
         return entries
-    rank = _rank(entries.coords)
+    rank, space = _rank(entries.coords)
     if (rank[1:] > rank[:-1]).all():
         return entries
-    space = int(rank.max()) + 1
     if space <= 4 * entries.size:
         example = np.full(space, -1)
         example[rank] = np.arange(entries.size)
@@ -78,8 +77,10 @@ def add_repeats(entries: Entries) -> Entries:
         numbers[occupied] = np.arange(len(occupied))
         example, target = example.take(occupied), numbers.take(rank)
     else:
-        order = _order_of(rank)
+        order = _order_of(rank, space)
         first = starts_of_runs(rank.take(order))
+        if first.all():
+            return entries.take(order)
         example, target = order.take(first.nonzero()[0]), np.empty(entries.size, np.int64)
         target[order] = np.cumsum(first) - 1
     sums = [sum_by(target, column, len(example)) for column in entries.values.T]
@@ -88,13 +89,21 @@ def add_repeats(entries: Entries) -> Entries:
 
 def order_by(*coords: Array) -> Array:
     """The positions that sort cells."""
-    return _order_of(_rank(coords)) if len(coords[0]) else np.zeros(0, np.int64)
+    return _order_of(*_rank(coords)) if len(coords[0]) else np.zeros(0, np.int64)
 
 
-def _order_of(rank: Array) -> Array:
+def _order_of(rank: Array, space: int) -> Array:
     # The stable sort merges long runs, which sorted tables are; on all else it is far slower.
-    has_runs = np.count_nonzero(rank[1:] < rank[:-1]) < len(rank) // 32
-    return np.argsort(rank, kind="stable" if has_runs else None)
+    if np.count_nonzero(rank[1:] < rank[:-1]) < min(len(rank) // 32, 8):
+        return np.argsort(rank, kind="stable")
+    bits = len(rank).bit_length()
+    if space << bits >= 2**63:
+        return np.argsort(rank)
+    numbered = rank << bits  # Sorting numbers takes a third of the time of sorting their positions.
+    numbered |= np.arange(len(rank))
+    numbered.sort()
+    numbered &= 2**bits - 1
+    return numbered
 
 
 def sum_by(target: Array, amounts: Array, size: int) -> Array:
@@ -115,8 +124,8 @@ def starts_of_runs(*columns: Array) -> Array:
     return first
 
 
-def _rank(coords: Sequence[Array]) -> Array:
-    """One integer a cell that sorts as the coordinates do."""
+def _rank(coords: Sequence[Array]) -> tuple[Array, int]:
+    """One integer a cell that sorts as the coordinates do, and a number that all are below."""
     rank, space = np.zeros(len(coords[0]), np.int64), 1
     for axis in coords:
         low, high = int(axis.min()), int(axis.max())
@@ -128,10 +137,11 @@ def _rank(coords: Sequence[Array]) -> Array:
             axis, low, high = axis >> zeros, low >> zeros, high >> zeros
         if space * (high - low + 1) >= 2**63:
             (space, rank), (high, axis), low = _densely(rank), _densely(axis), 0
-        rank *= high - low + 1
+        if space > 1:
+            rank *= high - low + 1
         rank += axis - low if low else axis
         space *= high - low + 1
-    return rank
+    return rank, space
 
 
 def _densely(values: Array) -> tuple[int, Array]:

@@ -1,5 +1,7 @@
 """The table that scores are added to. Its bins may be too fine until they are read: see `coarsening`."""
 
+from functools import reduce
+
 import numpy as np
 
 from streameval import kernels
@@ -7,23 +9,27 @@ from streameval.kernels.threads import spread
 from streameval.state.entries import Array, Entries
 from streameval.state.keys import power_of_two
 from streameval.state.layout import TableSpec
+from streameval.state.ranges import Range, RangeCounts
 from streameval.state.score_keys import to_keys
 from streameval.state.table import Cells, Operation, Table, as_counted
 
 _SERIES = 128  # In a column: 2 outcomes, 64 shifts.
-_RANGES_PAY_FROM = 2**17
+RANGES_PAY_FROM = 2**17
 _SAMPLE = 2048
-_NO_RANGE = -(2**63)  # Only NaN would have a key in the range that starts here.
 
 
 class Histogram(Table):
     """Takes `Cells((scores, outcomes))`: matrices with a row a row. An outcome over 1 is not counted."""
+
+    dense: RangeCounts | None  # type: ignore[assignment]
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec, credit=0)
         self.max_bins, self.folded, self.columns = spec.max_bins, spec.folded, spec.shape[0] or 0
         self.shape = self.columns * _SERIES, 2**64
         self._shifts = np.zeros((1, self.columns, 2), np.uint8)
+        self._range_size = power_of_two(max(256, 4 * min(self.max_bins, 2**18)))
+        self._samples = [np.zeros(0, np.int64)] * 2  # Of each outcome's keys, sorted.
 
     @property
     def clutter(self) -> int:
@@ -34,6 +40,14 @@ class Histogram(Table):
         if (missing := last_slot + 1 - len(self._shifts)) > 0:
             self._shifts = np.pad(self._shifts, ((0, max(missing, len(self._shifts))), (0, 0), (0, 0)))
         return self._shifts
+
+    def resume(self, slots: int | Array, coarse: Entries, earlier: Entries) -> None:
+        """Go on from `earlier` entries. `coarse` has one for each histogram with a shift, in these slots."""
+        columns, outcomes, _, shifts = coarse.coords[-4:]
+        self.shifts(int(np.max(slots)))[slots, columns, outcomes] = shifts
+        if self.columns == 1:
+            outcomes, keys = (axis[:: earlier.size // _SAMPLE + 1] for axis in earlier.coords[-3:-1])
+            self._samples = [np.sort(keys[outcomes == outcome]) for outcome in (0, 1)]
 
     def pieces(self) -> list[Entries]:
         return list(map(_unpack, super().pieces()))
@@ -50,7 +64,7 @@ class Histogram(Table):
             where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
         else:
             where = slots, None, self.shifts(slots)[slots : slots + 1]
-            if self.columns == 1 and len(scores) >= _RANGES_PAY_FROM and outcomes.max() < 2:
+            if self.columns == 1 and len(scores) >= RANGES_PAY_FROM and outcomes.max() < 2:
                 shifts, pieces, rest = self._count_ranges(slots, scores, outcomes, weights)
                 operations = [(where[2].__setitem__, ..., shifts), (self.spilled.extend, pieces)]
                 where = slots, None, shifts.reshape(1, 1, 2)
@@ -65,64 +79,58 @@ class Histogram(Table):
         weights = weights if weights is None or self.columns == 1 else weights.repeat(self.columns)
         return [*operations, self.addition(self.hashed_for(self.shape).values, numbers, weights)]
 
+    def ranges_for(self, slot: int) -> RangeCounts:
+        """The ranges that stay between batches. They are empty until bins have been found too fine."""
+        shifts, held = self.shifts(slot)[slot, 0].tolist(), self.dense
+        if held is None or held.slot != slot or [own.shift for own in held.ranges] != shifts:
+            ranges = [
+                Range.around(keys, self._range_size, self.folded, shift) if shift else Range(0)
+                for keys, shift in zip(self._samples, shifts, strict=True)
+            ]
+            size = self._range_size * any(own.is_somewhere for own in ranges)
+            held = RangeCounts(slot, ranges, self._zeros(2 * size + 1))
+            self.spilled, self.dense = self._spill(self.dense), held
+        return held
+
     def _count_ranges(
         self, slot: int, scores: Array, outcomes: Array, weights: Array | None
     ) -> tuple[Array, list[Entries], Array]:
-        """Count most of a large batch without hashing, in a range of bins for each outcome.
+        """Count most of a large batch in ranges of its own, whose shifts may be guesses.
 
         Returns the shifts that this proves, the entries, and the rows that are left.
         """
-        shifts, size = self._shifts[slot, 0].copy(), power_of_two(max(256, 4 * min(self.max_bins, 2**18)))
-        guesses = [
-            self._guess_range(scores, outcomes, outcome, int(shifts[outcome]), size) for outcome in (0, 1)
-        ]
-        guessed, firsts = np.array(guesses).T.copy()
-        outside = np.ones(len(scores), bool)
+        shifts, size = self._shifts[slot, 0].copy(), self._range_size
+        ranges = [self._guess_range(scores, outcomes, outcome, int(shifts[outcome])) for outcome in (0, 1)]
+        if not any(own.is_somewhere for own in ranges):
+            return shifts, [], np.arange(len(scores))
+        outside, pieces = np.empty(len(scores), bool), []
 
         def count(start: int, stop: int) -> Array:
-            counts = (
-                np.zeros((2 * size + 1, 3), np.float64)
-                if weights is not None
-                else np.zeros((2 * size + 1, 1), np.int32)
-            )
+            counts = np.zeros((2 * size + 1, 1), np.int32) if weights is None else self._zeros(2 * size + 1)
             share = scores[start:stop], outcomes[start:stop], None if weights is None else weights[start:stop]
-            kernels.curves.count_ranges(
-                *share, self.folded, guessed, firsts, as_counted(counts), outside[start:stop]
-            )
+            rules = self.folded, np.array(ranges).ravel()
+            kernels.curves.count_ranges(*share, *rules, as_counted(counts), outside[start:stop])
             return counts
 
-        pieces = []
-        if (firsts != _NO_RANGE).any():
-            both = sum(spread(count, len(scores), _RANGES_PAY_FROM))[:-1].reshape(2, size, -1)  # type: ignore[index]
-            for outcome, (counts, (shift, first)) in enumerate(zip(both, guesses, strict=True)):
-                proven = shift == shifts[outcome]
-                while np.count_nonzero(counts[:, 0]) > self.max_bins and first % 2 == 0 and shift < 63:
-                    counts, shift, first, proven = counts[::2] + counts[1::2], shift + 1, first // 2, True
-                if not proven:  # The guess may be too coarse.
-                    outside |= outcomes == outcome
-                    continue
-                shifts[outcome], used = shift, (counts[:, 0] != 0).nonzero()[0]
-                coords = np.full(len(used), slot), np.full(len(used), outcome * 64 + shift), used + first
-                values = counts[used]
-                pieces.append(Entries(coords, values if weights is not None else values.astype(np.int64)))
+        counted = RangeCounts(slot, ranges, reduce(np.add, spread(count, len(scores), RANGES_PAY_FROM)))
+        for outcome, guess in enumerate(ranges):
+            own, counts = guess.coarsened(counted.by_outcome[outcome], self.max_bins)
+            if own.shift > guess.shift or own.shift == shifts[outcome]:
+                shifts[outcome] = own.shift
+                pieces.append(own.entries(slot, outcome, counts))
+            else:  # No crowding proves the guess, so it may be too coarse.
+                outside |= outcomes == outcome
         return shifts, pieces, outside.nonzero()[0]
 
-    def _guess_range(
-        self, scores: Array, outcomes: Array, outcome: int, known: int, size: int
-    ) -> tuple[int, int]:
-        """The shift and first bin with which `size` bins span a sample, but for its ends, such as 0 and 1."""
+    def _guess_range(self, scores: Array, outcomes: Array, outcome: int, known: int) -> Range:
         stride = len(scores) // _SAMPLE
         sample = scores[::stride][outcomes[::stride] == outcome]
         keys = np.sort(to_keys(sample, "probability" if self.folded else "raw"))
         keys = keys[1:][keys[1:] != keys[:-1]]
-        if len(keys) < 8 or not (
-            known or (len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample))
-        ):
-            return known, _NO_RANGE
-        low, high = int(keys[1]), int(keys[-3])
-        shift = known or ((high - low) // size).bit_length()
-        middle = (low + high) // 2 if (high - low) >> shift < size else int(keys[len(keys) // 2])
-        return shift, max((middle >> shift) - size // 2, _NO_RANGE + 64) // 64 * 64
+        looks_crowded = len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample)
+        return (
+            Range.around(keys, self._range_size, self.folded, known) if known or looks_crowded else Range(0)
+        )
 
 
 def _unpack(piece: Entries) -> Entries:

@@ -1,5 +1,6 @@
 """Keys as small integers: one index type serves learnt labels and groups."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -71,6 +72,16 @@ class Interner:
     def number(self, minors: Array, majors: Array | None = None) -> Array:
         return self.run(kernels.tables.intern, len(minors), minors, majors)
 
+    def number_near(self, minors: Array, majors: Array | None = None) -> Array:
+        """The same, and sooner where the pairs are few and close together. Majors are not negative."""
+        low, high = kernels.tables.extent(minors)
+        shape = high - low + 1, 1 if majors is None else kernels.tables.extent(majors)[1] + 1
+        if math.prod(shape) > len(minors):
+            return self.number(minors, majors)
+        return self.run(
+            kernels.tables.intern_near, len(minors), minors, majors, low, np.zeros(shape, np.int32)
+        )
+
     def run(self, kernel: Callable[..., int], size: int, *arguments: Any) -> Array:
         """Run an interning kernel to the end, growing whenever it stops for room."""
         numbers, done = np.empty(size, np.int32), 0
@@ -87,7 +98,8 @@ class Interner:
 
 
 def _hash_arrays(capacity: int) -> tuple[Array, Array]:
-    return np.zeros(2 * capacity, np.int32), np.zeros((capacity, 2), np.int64)
+    """Buckets are mostly empty: a collision is a mispredicted branch, which costs as much as five lookups."""
+    return np.zeros(4 * capacity, np.int32), np.zeros((capacity, 2), np.int64)
 
 
 class KeyIndex:

@@ -79,10 +79,9 @@ class Part:
         for table, entries in zip(tables, base.tables, strict=True):
             if isinstance(table, Histogram) and entries.coords[-1].any():
                 coarse = entries.take(starts_of_runs(*entries.coords[:-2]) & (entries.coords[-1] > 0))
-                *leading, columns, outcomes, _, shifts = coarse.coords
+                leading = coarse.coords[: layout.leading_axes]
                 groups = group_codes.take(leading[-1]) if layout.max_groups else 0
-                slots = self.slots(leading[0] if layout.steps else 0, groups)
-                table.shifts(int(np.max(slots)))[slots, columns, outcomes] = shifts
+                table.resume(self.slots(leading[0] if layout.steps else 0, groups), coarse, entries)
         if self._slots is not None:
             occupied = np.count_nonzero(starts_of_runs(*rows.coords[: layout.leading_axes]))
             self._most_slots = len(self._slots) + int(occupied) + _SPARE_SLOTS
@@ -98,9 +97,11 @@ class Part:
         if isinstance(steps, int) and isinstance(groups, int):
             return self.slot(steps, groups)
         if isinstance(groups, int) and not groups:
-            return self._slots.number(steps)  # type: ignore[arg-type]
+            return self._slots.number_near(steps)  # type: ignore[arg-type]
         size = len(groups if isinstance(steps, int) else steps)  # type: ignore[arg-type]
-        return self._slots.number(*(np.full(size, v) if isinstance(v, int) else v for v in (steps, groups)))
+        return self._slots.number_near(
+            *(np.full(size, v) if isinstance(v, int) else v for v in (steps, groups))
+        )
 
     def shape(self, table: int) -> tuple[int, ...]:
         shape = self.layout.tables[table].shape
@@ -196,15 +197,19 @@ class Part:
         return part
 
     def freeze(self) -> "Frozen":
-        """A copy of what can change, cheap enough to take under a lock."""
-        if not self._tables:
-            return Frozen(self.layout, list(self._merged))
+        """A copy of what can change, cheap enough to take under a lock. Its `total()` does the rest."""
+        layout, tables = self.layout, self._tables
+        if not tables:
+            return Frozen(layout, list(self._merged))
+        pieces = [table.pieces() for table in tables]
+        ordered = len(pieces) == len(pieces[0]) == 1 and tables[0].dense is not None
+        if ordered and not (self._merged or layout.max_labels or layout.leading_axes):
+            coords, values = pieces[0][0]
+            return Frozen(layout, [Tally((Entries(coords[1:], values),))] if len(values) else [])
         labels, groups = (index.keys for index in self._indexes) if self._indexes else ((), ())
-        pieces = [table.pieces() for table in self._tables]
-        ordered = len(pieces) == len(pieces[0]) == 1 and self._tables[0].dense is not None
         slots = None if self._slots is None else self._slots.pairs()
         return Frozen(
-            self.layout, list(self._merged), pieces, Tally((), labels, groups, self.columns), slots, ordered
+            layout, list(self._merged), pieces, Tally((), labels, groups, self.columns), slots, ordered
         )
 
 
@@ -218,7 +223,7 @@ class Frozen(NamedTuple):
 
     def total(self) -> Tally:
         layout = self.layout
-        if not any(piece.size for pieces in self.pieces for piece in pieces):
+        if not (self.pieces and any(piece.size for pieces in self.pieces for piece in pieces)):
             if len(self.merged) < 2:
                 return self.merged[0] if self.merged else Tally.empty(layout)
             return combine(layout, self.merged)

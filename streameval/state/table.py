@@ -1,5 +1,6 @@
 """The table that updates add to: a dense block where that pays, and a hash table for the rest."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ Operation = tuple[Any, ...]  # A C function and its arguments.
 MAX_DENSE_CELLS = 2**21
 # A dense block must be cleared and scanned, so each row counted earns only so many of its cells.
 _CELLS_A_ROW = 32
+_FEW_CELLS = 1024
 
 
 class Cells(NamedTuple):
@@ -39,17 +41,21 @@ class Dense(NamedTuple):
         return self.values[start : start + size]
 
     def entries(self) -> Entries:
-        if len(self.values) < 2**14:
-            cells = self.values[:, 0].nonzero()[0]
+        values = self.values
+        if len(values) <= _FEW_CELLS and self.slots.stop == 1:
+            cells = values[:, 0].nonzero()[0]
+            return Entries(tuple(_grid((1, *self.shape)).take(cells, axis=1)), values.take(cells, axis=0))
+        if len(values) < 2**14:
+            cells = values[:, 0].nonzero()[0]
         else:
-            room = np.empty(len(self.values), np.int32)
-            cells = room[: kernels.tables.occupied(as_counted(self.values), room)].astype(np.int64)
+            room = np.empty(len(values), np.int32)
+            cells = room[: kernels.tables.occupied(as_counted(values), room)].astype(np.int64)
         if self.slots.stop == 1:
             slots, coords = np.zeros(len(cells), np.int64), _unravel(cells, self.shape)
         else:
             slots, *coords = _unravel(cells, (len(self.slots), *self.shape))
             slots += self.slots.start
-        return Entries((slots, *coords), self.values.take(cells, axis=0))
+        return Entries((slots, *coords), values.take(cells, axis=0))
 
 
 class Hashed(NamedTuple):
@@ -135,7 +141,8 @@ class Table:
         cells = math.prod(shape)
         room = MAX_DENSE_CELLS // cells
         start = 0 if high < room else low
-        slots = range(start, start + min(power_of_two(high + 1 - start), room))
+        needed = high + 1 - start
+        slots = range(start, start + min(needed if dense is None else power_of_two(needed), room))
         self._credit = min(self._credit + rows * _CELLS_A_ROW, 2 * MAX_DENSE_CELLS)
         if high not in slots or len(slots) * cells > self._credit:
             return None
@@ -156,7 +163,7 @@ class Table:
             self.hashed = hashed = hashed._replace(values=values)
         return hashed
 
-    def _spill(self, held: Dense | Hashed | None) -> list[Entries]:
+    def _spill(self, held: Any) -> list[Entries]:
         return self.spilled if held is None else [*self.spilled, held.entries()]
 
     def _zeros(self, cells: int) -> Array:
@@ -187,6 +194,12 @@ def _ravel(
     cells = np.empty(len(first), dtype)
     kernels.tables.ravel(cells, base, by_row, first, shape[0], second, shape[len(coords) - 1])
     return cells
+
+
+@functools.lru_cache(32)
+def _grid(shape: tuple[int, ...]) -> Array:
+    """The coordinates of every cell."""
+    return np.indices(shape, np.int64).reshape(len(shape), -1)
 
 
 def _unravel(cells: Array, shape: tuple[int, ...]) -> list[Array]:
