@@ -129,10 +129,10 @@ class Race:
 
     def _repeats(self, contender: Contender) -> int:
         """One slow call must not shorten the samples, which would then miss work that is put off."""
-        count = 1
-        for _ in range(4):
+        count, deadline = 1, time.perf_counter() + 20 * self.sample
+        for _ in range(6):
             count = max(1, min(30 * count, int(self.sample / contender.seconds(count))))
-            if count == 1 and contender.seconds() > self.sample / 2:
+            if time.perf_counter() > deadline:
                 break
         return count
 

@@ -154,6 +154,16 @@ def draw_rows(nesting, leaf, seed, count, weighted=False):
     return rows
 
 
+class Opaque:
+    """An array that only the general route can read."""
+
+    def __init__(self, values):
+        self.values = np.asarray(values)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
 def fed(accumulator, *batches):
     for batch in batches:
         accumulator.update(**batch)

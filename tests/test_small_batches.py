@@ -12,6 +12,7 @@ from tests.streams import (
     NESTINGS,
     NOW,
     Leaf,
+    Opaque,
     binary,
     build,
     close,
@@ -72,8 +73,7 @@ def test_equal_the_general_route(leaf, nesting, weighted, masked, as_floats, cal
                 column.flat[-1] = odd[1] if column.dtype.kind == "f" or abs(odd[1]) < 2**40 else 0
             if one_key:
                 rows |= {name: rows[name][0].item() for name in ("group", "time") if name in rows}
-            # No faster route takes a truth of objects.
-            assert outcome(fast, rows) == outcome(plain, rows | {"y_true": rows["y_true"].astype(object)})
+            assert outcome(fast, rows) == outcome(plain, rows | {"y_true": Opaque(rows["y_true"])})
             for column in rows.values():
                 if isinstance(column, np.ndarray):
                     column.fill(0)  # Loaders reuse their buffers.
@@ -133,7 +133,7 @@ def test_lists_of_text_equal_the_general_route(make, nesting, calls):
         options = {"group": group} if "grouped" in words(nesting) else {}
         options |= {"time": 20 * number} if "minutes" in words(nesting) else {}
         rows = {"y_true": truth[:], "y_pred": predicted[:], **options}
-        assert outcome(fast, rows) == outcome(plain, rows | {"y_true": np.array(truth, object)})
+        assert outcome(fast, rows) == outcome(plain, rows | {"y_true": Opaque(np.array(truth, object))})
         rows["y_true"].clear()
     assert fast == plain
 

@@ -136,9 +136,9 @@ def merge_bytes(states: Sequence[bytes]) -> Accumulator[Any]:
     """`merge(map(from_bytes, states))`. Small states are summed first, and their tables checked as one."""
 
     def loaded() -> Iterator[Accumulator[Any]]:
-        for start in range(0, len(states), 32):
-            some = states[start : start + 32]
-            total = codec.decode_sum(some) if len(some) > 1 and sum(map(len, some)) < 2**20 else None
+        for start in range(0, len(states), 128):
+            some = states[start : start + 128]
+            total = codec.decode_sum(some) if len(some) > 1 and sum(map(len, some)) < 2**21 else None
             yield from map(from_bytes, some) if total is None else [Accumulator._of(*total)]
 
     return merge(loaded())

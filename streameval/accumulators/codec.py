@@ -60,9 +60,8 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
         settings = msgpack.packb((state["kind"], state["settings"]))
         plan = (_known_plan if len(settings) < 2**14 else _decode_plan)(settings)
         tallies = list(map(_decode_tally, state["tables"]))
-        for (leaf, layout), tally in zip(plan.parts, tallies, strict=True):
-            if sound:
-                soundness.check(leaf, layout, tally)
+        for (leaf, layout), tally in zip(plan.parts, tallies, strict=True) if sound else ():
+            soundness.check(leaf, layout, tally)
     except _INVALID as error:
         raise StateError(f"this state is not valid: {error}") from error
     return plan, tallies
@@ -76,7 +75,8 @@ def decode_sum(states: Sequence[bytes]) -> tuple[Plan, list[Tally]] | None:
         if plan.in_order or any(other is not plan for other in plans):
             return None
         for (leaf, layout), own in zip(plan.parts, zip(*tallies, strict=True), strict=True):
-            if not sum(tally.rows for tally in own) < MAX_ROWS:
+            counts = [table.values[:, 0] for tally in own for table in (tally.tables[0], tally.expired)]
+            if not np.concatenate(counts, dtype=np.float64).sum() < MAX_ROWS:
                 return None
             totals.append(combine(layout, own))
             soundness.check(leaf, layout, totals[-1])
@@ -141,18 +141,16 @@ def _decode_entries(fields: tuple[Any, ...]) -> Entries:
     if not columns:
         return Entries.empty(axes)
     arrays = [np.frombuffer(data, _DTYPES[name]) for name, data in columns]
-    floats = [array.dtype.kind == "f" for array in arrays]
-    weighted = len(arrays) > axes + 1
-    if floats != [False] * axes + [weighted] * (len(arrays) - axes) or len(set(map(len, arrays))) > 1:
-        raise ValueError("a table's columns do not match")
+    counts, weighted = arrays[axes], len(arrays) > axes + 1
+    for index, array in enumerate(arrays):
+        if len(array) != len(counts) or (array.dtype.kind == "f") != (weighted and index >= axes):
+            raise ValueError("a table's columns do not match")
     values = (
-        np.stack(arrays[axes:], axis=1, dtype=np.float64)
-        if weighted
-        else arrays[axes].astype(np.int64)[:, None]
+        np.stack(arrays[axes:], axis=1, dtype=np.float64) if weighted else counts.astype(np.int64)[:, None]
     )
-    if arrays[axes].dtype.kind != "u" and not values.min() >= 0:  # In a sum it could pass unseen.
+    if counts.dtype.kind != "u" and not values.min() >= 0:  # In a sum it could pass unseen.
         raise ValueError("a count is negative")
-    return Entries(tuple(array.astype(np.int64) for array in arrays[:axes]), values)
+    return Entries(tuple([array.astype(np.int64) for array in arrays[:axes]]), values)
 
 
 def _encode_column(column: Array) -> tuple[str, bytes]:

@@ -28,7 +28,7 @@ from streameval.inputs.scores import SCORE_RANGE, check_scores, log_odds, positi
 from streameval.kernels import AT_ONCE
 from streameval.snapshots import CurvesSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
-from streameval.state.histogram import RANGES_PAY_FROM, Histogram
+from streameval.state.histogram import GUESSES_PAY_FROM, Histogram
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
@@ -167,7 +167,7 @@ class _CurvesLeaf(Leaf):
             as_counted(hashed.values),
             as_counted(ranged.values),
         )
-        most_rows = self.most_rows if len(ranged.values) > 1 else RANGES_PAY_FROM
+        most_rows = self.most_rows if len(ranged.values) > 1 else GUESSES_PAY_FROM
 
         def arguments(shape: tuple[int, ...], dtype: Any, rows: int = AT_ONCE) -> tuple[Any, ...] | None:
             if shape or dtype not in FLOATS:

@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from streameval.accumulators.lanes import KEYS, SCALARS, Keys, Lane, Numbers, OneKey, OneNumber, is_tuple_key
+from streameval.accumulators.lanes import (
+    KEYS,
+    SCALARS,
+    Keys,
+    Lane,
+    Numbers,
+    OneKey,
+    OneNumber,
+    Tags,
+    are_sets,
+    is_tuple_key,
+)
 from streameval.accumulators.plan import Plan, Span
 from streameval.inputs.arrays import KERNEL_TYPES
 from streameval.inputs.batch import ABSENT, EXACT_FLOATS, Batch
@@ -129,6 +140,8 @@ def _spans(plan: Plan, parts: Sequence[Part], arguments: Sequence[Any], lone_row
     shapes = (value.shape if type(value) is ndarray else () for value in arguments[:WEIGHTS])
     truth, pred = ((1, *(shape if lone_row else shape[1:])) for shape in shapes)
     by_leaf = [leaf.spans(part, truth, pred) for (leaf, _), part in zip(plan.parts, parts, strict=True)]
+    if are_sets(arguments[TRUTH]) and are_sets(arguments[PRED]):  # Only multilabel leaves accept them.
+        by_leaf = [(None, None)]
     if plan.class_axes != {None} or len(pred) > 2 or None in by_leaf:
         return None
     groups = [part.indexes[1].own_codes for part in parts if part.layout.max_groups]
@@ -162,6 +175,8 @@ def _lane(argument: int, value: Any, span: Span | None, lone_row: bool) -> Lane 
         )
     if lone_row and argument != PRED:
         return None
+    if are_sets(value):
+        return Tags()
     if span is None or type(value) is not ndarray or value.dtype not in KERNEL_TYPES:
         return Keys() if is_key and not lone_row and getattr(value, "ndim", 1) == 1 else None
     if (argument > PRED and value.ndim > 1) or (argument, value.dtype.kind) == (TIME, "b"):

@@ -5,8 +5,6 @@
 
 import functools
 import math
-import operator
-import struct
 from typing import Any
 
 import numpy as np
@@ -16,12 +14,14 @@ from streameval import kernels
 from streameval.accumulators.plan import Span
 from streameval.inputs.arrays import KERNEL_TYPES, for_kernels
 from streameval.inputs.times import MOST_SECONDS_AHEAD
-from streameval.inputs.views import Categories
+from streameval.inputs.views import MOST_LISTED, Categories
 from streameval.state.entries import Array
-from streameval.state.keys import Column
+from streameval.state.keys import Column, look_up
 
 SCALARS = frozenset((int, bool, str, float, *(np.dtype(code).type for code in "?bhilqBHIfdU")))
 KEYS = SCALARS | {type(None)}
+_MOST_SETS = 16  # Copying more takes longer than counting them.
+_SETS, _TAGS = frozenset((set, frozenset)), frozenset((int, str))
 
 
 class Lane:
@@ -33,7 +33,7 @@ class Lane:
         self._values, self._items = values, values.data  # A memoryview sets one item sooner.
 
     def grow(self, rows: int) -> None:
-        values = np.empty(rows * self.width, self._values.dtype)
+        values = np.empty(max(rows * self.width, len(self._values)), self._values.dtype)
         values[: len(self._values)] = self._values
         self._use(values)
 
@@ -125,8 +125,7 @@ class Keys(Lane):
             if stop - start == 1:
                 self._items[start] = self.codes[items[0]]
             else:
-                codes = operator.itemgetter(*items)(self.codes)
-                struct.pack_into(f"{len(codes)}i", self._items, 4 * start, *codes)
+                self._items.cast("B")[4 * start : 4 * stop] = look_up(self.codes, items)
         except (KeyError, TypeError):
             return False
         return True
@@ -152,14 +151,41 @@ class OneKey(Keys):
         return True
 
 
+class Tags(Keys):
+    """Multilabel rows given as sets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows: list[frozenset[Any]] = []
+
+    def learn(self, value: Any) -> None:
+        if are_sets(value):
+            super().learn(list(frozenset().union(*value)))
+
+    def put(self, value: Any, start: int, stop: int, now: float) -> bool:
+        if not are_sets(value) or len(value) != stop - start:
+            return False
+        self._rows[start:] = rows = list(map(frozenset, value))
+        tags = frozenset().union(*rows)
+        return self.codes.keys() >= tags and _TAGS.issuperset(map(type, tags))
+
+    def take(self, rows: int) -> Any:
+        return self._rows[:rows]
+
+
+def are_sets(value: Any) -> bool:
+    return type(value) is list and len(value) <= _MOST_SETS and _SETS.issuperset(map(type, value))
+
+
 def is_tuple_key(value: Any) -> bool:
     return type(value) is tuple and KEYS.issuperset(map(type, value))
 
 
 def as_list(value: Any) -> Any:
-    """None for what is no flat column of keys."""
+    """None for what is no short, flat column of keys."""
     if type(value) is ndarray:
-        return value.tolist() if value.ndim == 1 and value.dtype.kind in "UOTiubf" else None
-    if type(value) is Categories:
+        is_column = value.ndim == 1 and value.dtype.kind in "UOTiubf"
+        return value.tolist() if is_column and len(value) <= MOST_LISTED else None
+    if type(value) is Categories and len(value) <= MOST_LISTED:
         return [value.keys[code] for code in value.codes.tolist()]
     return value if type(value) is list else None

@@ -12,7 +12,7 @@ from streameval.inputs.arrays import Values, library_of
 from streameval.inputs.batch import EXACT_FLOATS, Rows, first_true, show
 from streameval.state.classes import Label
 from streameval.state.entries import Array
-from streameval.state.keys import Column, kinds_of
+from streameval.state.keys import Column, Texts, kinds_of
 
 
 class NotALabel(NamedTuple):
@@ -44,6 +44,8 @@ def to_key(value: Any) -> Label | NotALabel | None:
 
 
 def to_keys(values: Sequence[Any]) -> Sequence[Any]:
+    if type(values) is Texts:
+        return values
     types = set(map(type, values))
     if types == {str} and _encodes("".join(values)):
         return values

@@ -109,7 +109,9 @@ class Multilabel:
         order: Any = "F" if by_label and mask is None and (cuts is None or (cuts == cuts[0]).all()) else "C"
         cells = np.empty(truth.size + 8, np.uint8)[:-8].reshape(truth.shape, order=order)  # `tally` reads on.
         period = truth.size if cuts is None else len(cuts)
-        rules = mask, ignored, cuts, period, *SCORE_RANGE[scale]
+        # Bounds of the scores' own type compare sooner. They lie inside: `check_scores` has the last word.
+        low, high = np.array(SCORE_RANGE[scale], np.float32 if pred.dtype == np.float32 else float) * 0.9999
+        rules = mask, ignored, cuts, period, low, high
         if not kernels.multilabel.read(truth.ravel(order), pred.ravel(order), *rules, cells.ravel(order)):
             self._check_indicators(np.where(cells == IGNORED, 0, truth), "y_true")
             if cuts is None:

@@ -111,7 +111,8 @@ def check_scores(scores: Array, scale: Scale, rows: Rows, dropped: Array | None 
     """Refuse NaN, and probabilities that are none. `scores` has the kept rows, and maybe columns."""
     low, high = SCORE_RANGE[scale]
     if not kernels.tables.within(scores.ravel(), low, high, False, math.nan):
-        wide = scores.astype(np.float64)
+        with np.errstate(invalid="ignore"):  # Some NaNs signal.
+            wide = scores.astype(np.float64)
         wrong = ~((wide >= low) & (wide <= high))
         found = np.argwhere(wrong if dropped is None else wrong & ~dropped)
         if len(found):

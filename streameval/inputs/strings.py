@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval import kernels
 from streameval.state.entries import Array
-from streameval.state.keys import Column, Interner, tighten
+from streameval.state.keys import Column, Interner, Texts, look_up, tighten
 
 _KERNEL_PAYS_FROM = 1024
 _DISTINCT = 2048  # Texts that a column is first given room for.
@@ -26,7 +26,7 @@ def from_objects(items: Sequence[Any]) -> Column:
             return Column(codes, [items[row] for row in examples.tolist()])
     keys = list(dict.fromkeys(items))
     code_of = dict(zip(keys, range(len(keys)), strict=True))
-    return Column(np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)), keys)
+    return Column(np.frombuffer(look_up(code_of, items), np.int32), keys)
 
 
 def from_fixed_width(values: Array) -> Column:
@@ -46,7 +46,9 @@ def from_arrow(values: Any, offset_type: type) -> Column:
     codes, examples = _code(offsets, 0, data)
     text = data[offsets[0] : offsets[-1]].tobytes()  # Slices of bytes decode fastest.
     starts, stops = ((offsets[at] - offsets[0]).tolist() for at in (examples, examples + 1))
-    return Column(codes, [text[start:stop].decode() for start, stop in zip(starts, stops, strict=True)])
+    return Column(
+        codes, Texts([text[start:stop].decode() for start, stop in zip(starts, stops, strict=True)])
+    )
 
 
 def from_polars(values: Any) -> Column:
@@ -60,7 +62,7 @@ def from_polars(values: Any) -> Column:
     except ValueError:  # Some text lies outside its view.
         offsets, data = _buffers(values.to_arrow(compat_level=levels.oldest()), np.int64)
         codes, examples = _code(offsets, 0, data)
-    return Column(codes, values.gather(examples).to_list())
+    return Column(codes, Texts(values.gather(examples).to_list()))
 
 
 def _buffers(values: Any, offset_type: type) -> tuple[Array, Array]:

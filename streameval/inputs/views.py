@@ -11,7 +11,7 @@ from streameval.inputs.backends import Jax
 from streameval.inputs.labels import Labels
 from streameval.state.entries import Array
 
-_MOST_TEXTS = 1024  # In a longer column, a kernel finds the distinct ones sooner.
+MOST_LISTED = 1024  # In a longer column, a kernel finds the distinct keys sooner than Python can.
 _MOST_CATEGORIES = 4096
 _POLARS_NUMBERS = frozenset(
     [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
@@ -53,6 +53,8 @@ viewers = _Viewers()  # By the value's type.
 
 def _viewer_for(kind: type) -> Viewer:
     library, name = library_of_type(kind), kind.__name__
+    if kind in (set, frozenset):
+        return lambda tags, _: [tags]
     if library == "pyarrow":
         if name.startswith(_ARROW_NUMBERS) and hasattr(kind, "__dlpack__"):
             return _arrow_numbers
@@ -91,7 +93,7 @@ def _pandas_series(values: Any, _: Limits) -> Any:
         keys = _keys_of(dtype.categories)
         return values if keys is None else Categories(values.values.codes, keys)
     if dtype.kind not in "iubf" or not hasattr(dtype, "numpy_dtype"):
-        return values.tolist() if dtype.type is str and len(values) <= _MOST_TEXTS else values
+        return values.tolist() if dtype.type is str and len(values) <= MOST_LISTED else values
     held = values.values
     return values if np.count_nonzero(held.isna()) else held.to_numpy(dtype.numpy_dtype)
 
@@ -132,7 +134,7 @@ def _polars_series(values: Any, limits: Limits) -> Any:
     kind = type(values.dtype).__name__
     if kind in _POLARS_NUMBERS:
         return values if values.null_count() else values.to_numpy()
-    if kind in ("String", "Categorical", "Enum") and len(values) <= _MOST_TEXTS:
+    if kind in ("String", "Categorical", "Enum") and len(values) <= MOST_LISTED:
         return values.to_list()
     if kind == "Enum" and has_arrow():
         found = _arrow_categories(values.to_arrow(), limits)
@@ -145,7 +147,7 @@ def _arrow_numbers(values: Any, _: Limits) -> Any:
 
 
 def _arrow_texts(values: Any, _: Limits) -> Any:
-    return values.to_pylist() if len(values) <= _MOST_TEXTS else values
+    return values.to_pylist() if len(values) <= MOST_LISTED else values
 
 
 def _arrow_categories(values: Any, _: Limits) -> Any:

@@ -80,25 +80,11 @@ def _in_registers(ranges: Array) -> tuple[int, ...]:
     return ranges[0], ranges[1], ranges[2], ranges[3], ranges[4], ranges[5]
 
 
-@kernel("counts", "outside")
-def count_ranges(
-    scores: Array,
-    outcomes: Array,
-    weights: Array | None,
-    folded: bool,
-    ranges: Array,
-    counts: Array,
-    outside: Array,
-) -> None:
-    """Count a range of bins for each outcome, and mark the other rows."""
-    cells, size, rules = stack(_BLOCK, np.int32), len(counts) // 2, _in_registers(ranges)
-    for start in range(0, len(scores), _BLOCK):
-        block, own, marks = scores[start : start + _BLOCK], outcomes[start:], outside[start:]
-        for index in range(len(block)):
-            cells[index] = _range_cell(_key(block[index], folded), own[index] != 0, rules, size)
-            marks[index] = cells[index] == 2 * size
-        for index in range(len(block)):
-            bump(counts, cells[index], weight_of(weights, start + index))
+@kernel("cells")
+def locate(scores: Array, outcomes: Array, folded: bool, ranges: Array, size: int, cells: Array) -> None:
+    rules = _in_registers(ranges)
+    for row in range(len(scores)):
+        cells[row] = _range_cell(_key(scores[row], folded), outcomes[row] != 0, rules, size)
 
 
 @kernel("buckets", "keys", "hashed", "ranged", "totals", "cells")
@@ -144,7 +130,7 @@ def count(
             fine = ((label == negative) | (label == positive)) & (score >= low) & (score <= high)
             good &= ~kept | (fine & is_weight(weight_of(weights, start + index)))
             own_keys[index] = _key(score, folded)
-            cell = _range_cell(own_keys[index], label == positive, rules, size)
+            cell = _range_cell(own_keys[index], label == positive, rules, size) if size else int32(0)
             outside = kept & (cell == 2 * size)
             found[index] = ~int32(label == positive) if outside else cell if kept else int32(2 * size)
             counted, unplaced = counted + kept, unplaced | outside

@@ -3,7 +3,7 @@
 from numba import int64, uint32, uint64
 
 from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import word_at
+from streameval.kernels.intrinsics import prefetch, word_at
 from streameval.kernels.tables import place
 
 
@@ -49,6 +49,7 @@ def intern(
 def intern_views(views: Array, buckets: Array, keys: Array, numbers: Array, start: int) -> int:
     """Like `intern`, for Arrow's string views: two words, which hold a string of up to 12 bytes whole."""
     for row in range(uint64(start), uint64(len(views))):
+        prefetch(views, 2 * int64(row) + 256)
         if uint32(views[row, 0]) > 12:
             return -1
         found = place(views[row, 0], views[row, 1], buckets, keys)

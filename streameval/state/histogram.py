@@ -14,7 +14,7 @@ from streameval.state.score_keys import to_keys
 from streameval.state.table import Cells, Operation, Table, as_counted
 
 _SERIES = 128  # In a column: 2 outcomes, 64 shifts.
-RANGES_PAY_FROM = 2**17
+_RANGES_PAY_FROM, GUESSES_PAY_FROM = 2**14, 2**17  # Rows.
 _SAMPLE = 2048
 
 
@@ -59,20 +59,23 @@ class Histogram(Table):
         operations: list[Operation] = []
         self.prepare_for(weights)
         hashed = self.hashed_for(self.shape)
-        where: tuple[int, Array | None, Array]
-        if not isinstance(slots, int):
-            where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
+        if isinstance(slots, int):
+            where: tuple[int, Array | None, Array] = slots, None, self.shifts(slots)[slots : slots + 1]
         else:
-            where = slots, None, self.shifts(slots)[slots : slots + 1]
-            if self.columns == 1 and len(scores) >= RANGES_PAY_FROM and outcomes.max() < 2:
-                shifts, pieces, rest = self._count_ranges(slots, scores, outcomes, weights)
-                operations = [(where[2].__setitem__, ..., shifts), (self.spilled.extend, pieces)]
-                where = slots, None, shifts.reshape(1, 1, 2)
-                scores, outcomes, weights = (
-                    scores[rest],
-                    outcomes[rest],
-                    None if weights is None else weights[rest],
-                )
+            where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
+        if (
+            isinstance(slots, int)
+            and self.columns == 1
+            and len(scores) >= _RANGES_PAY_FROM
+            and outcomes.max() < 2
+        ):
+            operations, shifts, rest = self._stage_ranges(slots, scores, outcomes, weights)
+            scores, outcomes, weights = (
+                scores[rest],
+                outcomes[rest],
+                None if weights is None else weights[rest],
+            )
+            where = slots, None, shifts.reshape(1, 1, 2)
         numbers = hashed.interner.run(
             kernels.curves.intern, len(scores), scores, outcomes, self.folded, *where
         )
@@ -92,35 +95,63 @@ class Histogram(Table):
             self.spilled, self.dense = self._spill(self.dense), held
         return held
 
-    def _count_ranges(
+    def _stage_ranges(
         self, slot: int, scores: Array, outcomes: Array, weights: Array | None
-    ) -> tuple[Array, list[Entries], Array]:
-        """Count most of a large batch in ranges of its own, whose shifts may be guesses.
-
-        Returns the shifts that this proves, the entries, and the rows that are left.
-        """
-        shifts, size = self._shifts[slot, 0].copy(), self._range_size
-        ranges = [self._guess_range(scores, outcomes, outcome, int(shifts[outcome])) for outcome in (0, 1)]
-        if not any(own.is_somewhere for own in ranges):
-            return shifts, [], np.arange(len(scores))
-        outside, pieces = np.empty(len(scores), bool), []
-
-        def count(start: int, stop: int) -> Array:
-            counts = np.zeros((2 * size + 1, 1), np.int32) if weights is None else self._zeros(2 * size + 1)
-            share = scores[start:stop], outcomes[start:stop], None if weights is None else weights[start:stop]
-            rules = self.folded, np.array(ranges).ravel()
-            kernels.curves.count_ranges(*share, *rules, as_counted(counts), outside[start:stop])
-            return counts
-
-        counted = RangeCounts(slot, ranges, reduce(np.add, spread(count, len(scores), RANGES_PAY_FROM)))
-        for outcome, guess in enumerate(ranges):
+    ) -> tuple[list[Operation], Array, Array | slice]:
+        """What counts most rows without hashing, the shifts for the other rows, and those rows."""
+        shifts = self._shifts[slot, 0].copy()
+        if len(scores) < GUESSES_PAY_FROM:
+            if (
+                self.dense is not None and slot < self.dense.slot
+            ):  # Moving to and fro costs more than hashing.
+                return [], shifts, slice(None)
+            held = self.ranges_for(slot)
+            cells = held.locate(scores, outcomes, self.folded)
+            return (
+                [self.addition(held.values, cells, weights)],
+                shifts,
+                (cells == held.elsewhere).nonzero()[0],
+            )
+        guesses = [self._guess_range(scores, outcomes, outcome, int(shifts[outcome])) for outcome in (0, 1)]
+        if not any(guess.is_somewhere for guess in guesses):
+            return [], shifts, slice(None)
+        counted, outside = self._count_in_threads(slot, guesses, scores, outcomes, weights)
+        pieces = []
+        for outcome, guess in enumerate(guesses):
             own, counts = guess.coarsened(counted.by_outcome[outcome], self.max_bins)
             if own.shift > guess.shift or own.shift == shifts[outcome]:
                 shifts[outcome] = own.shift
                 pieces.append(own.entries(slot, outcome, counts))
             else:  # No crowding proves the guess, so it may be too coarse.
                 outside |= outcomes == outcome
-        return shifts, pieces, outside.nonzero()[0]
+        operations: list[Operation] = [
+            (self._shifts.__setitem__, (slot, 0), shifts),
+            (self.spilled.extend, pieces),
+        ]
+        return operations, shifts, outside.nonzero()[0]
+
+    def _count_in_threads(
+        self, slot: int, ranges: list[Range], scores: Array, outcomes: Array, weights: Array | None
+    ) -> tuple[RangeCounts, Array]:
+        """New counts of these ranges, and which rows lie outside them."""
+        outside, size = np.empty(len(scores), bool), 2 * self._range_size + 1
+
+        def count(start: int, stop: int) -> Array:
+            own = RangeCounts(
+                slot, ranges, np.zeros((size, 1), np.int32) if weights is None else self._zeros(size)
+            )
+            for first in range(start, stop, GUESSES_PAY_FROM):
+                rows = slice(first, min(first + GUESSES_PAY_FROM, stop))
+                cells = own.locate(scores[rows], outcomes[rows], self.folded)
+                np.equal(cells, own.elsewhere, outside[rows])
+                kernels.tables.add_rows(
+                    cells, None if weights is None else weights[rows], as_counted(own.values)
+                )
+            return own.values
+
+        return RangeCounts(
+            slot, ranges, reduce(np.add, spread(count, len(scores), GUESSES_PAY_FROM))
+        ), outside
 
     def _guess_range(self, scores: Array, outcomes: Array, outcome: int, known: int) -> Range:
         stride = len(scores) // _SAMPLE

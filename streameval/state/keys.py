@@ -1,6 +1,8 @@
 """Keys as small integers: one index type serves learnt labels and groups."""
 
 import math
+import operator
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,18 +38,34 @@ class Column(NamedTuple):
         return codes, [self.keys[code] for code in self.codes.take(examples).tolist()]
 
 
+class Texts(list[str]):
+    """Keys that are known to be valid strings."""
+
+
+def look_up(codes: dict[Any, int], keys: Sequence[Any]) -> bytes:
+    """Each key's code as an int32, in half the time of np.fromiter. Raises KeyError."""
+    found = operator.itemgetter(*keys)(codes) if len(keys) > 1 else [codes[key] for key in keys]
+    return struct.pack(f"{len(keys)}i", *found)
+
+
 def tighten(codes: Array, count: int) -> tuple[Array, Array]:
     """Codes below `count`, renumbered in order without gaps, and a row for each."""
     examples = np.full(count, -1)
     kernels.tables.find_examples(codes, examples)
     used = examples >= 0
-    return translate(codes, np.maximum(used.cumsum() - 1, 0)) if not used.all() else codes, examples[used]
+    return (
+        (codes, examples)
+        if used.all()
+        else (translate(codes, np.maximum(used.cumsum() - 1, 0)), examples[used])
+    )
 
 
 def translate(codes: Array, table: Array) -> Array:
     """`table[codes]`, without np.take's widening of the codes."""
+    if len(codes) > 16 * len(table) and (table == np.arange(len(table))).all():
+        return codes
     out = np.empty(len(codes), np.int32)
-    kernels.tables.translate(codes, table, out)
+    kernels.tables.translate(codes, table.astype(np.int32, copy=False), out)
     return out
 
 
@@ -98,8 +116,9 @@ class Interner:
 
 
 def _hash_arrays(capacity: int) -> tuple[Array, Array]:
-    """Buckets are mostly empty: a collision is a mispredicted branch, which costs as much as five lookups."""
-    return np.zeros(4 * capacity, np.int32), np.zeros((capacity, 2), np.int64)
+    """A collision costs a mispredicted branch, so buckets are mostly empty while they fit the cache."""
+    buckets = capacity * (4 if capacity <= 2**14 else 2)
+    return np.zeros(buckets, np.int32), np.zeros((capacity, 2), np.int64)
 
 
 class KeyIndex:
@@ -150,7 +169,7 @@ class KeyIndex:
             self._codes = dict(zip(self._codes, self._codes, strict=True))
         codes = self._codes
         try:
-            return np.fromiter(map(codes.__getitem__, keys), np.int64, len(keys))
+            return np.frombuffer(look_up(codes, keys), np.int32)
         except KeyError:
             self._kinds |= kinds_of(keys)
             return np.array([codes.setdefault(key, len(codes)) for key in keys], np.int64)

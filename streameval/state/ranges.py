@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streameval import kernels
 from streameval.state.entries import Array, Entries, concatenate
 
 _NOWHERE = -(2**63)  # Only NaN would have a key in the range that starts here.
@@ -66,6 +67,16 @@ class RangeCounts(NamedTuple):
     @property
     def by_outcome(self) -> Array:
         return self.values[:-1].reshape(2, -1, self.values.shape[1])
+
+    @property
+    def elsewhere(self) -> int:
+        return len(self.values) - 1
+
+    def locate(self, scores: Array, outcomes: Array, folded: bool) -> Array:
+        """Each score's row of `values`."""
+        cells = np.empty(len(scores), np.int32)
+        kernels.curves.locate(scores, outcomes, folded, np.ravel(self.ranges), self.elsewhere // 2, cells)
+        return cells
 
     def entries(self) -> Entries:
         pairs = enumerate(zip(self.ranges, self.by_outcome, strict=True))

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from streameval.atomic import write_atomically
 
@@ -54,11 +55,15 @@ class Folder:
 
 
 def _read_file(path: str) -> bytes | None:
+    """With half the system calls of `open`, which tells over a thousand small files."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     except FileNotFoundError:
         return None
+    try:
+        return b"".join(iter(partial(os.read, descriptor, 2**16), b""))
+    finally:
+        os.close(descriptor)
 
 
 def _sync_folder(path: str) -> None:
