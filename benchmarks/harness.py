@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import math
 import os
 import statistics
 import threading
@@ -129,10 +130,11 @@ class Race:
 
     def _repeats(self, contender: Contender) -> int:
         """One slow call must not shorten the samples, which would then miss work that is put off."""
-        count, deadline = 1, time.perf_counter() + 20 * self.sample
-        for _ in range(6):
-            count = max(1, min(30 * count, int(self.sample / contender.seconds(count))))
-            if time.perf_counter() > deadline:
+        count, best = 1, math.inf
+        for attempt in range(7):
+            best = min(best, contender.seconds(count))
+            count = max(1, min(30 * count, int(self.sample / best)))
+            if best > 2 or (attempt > 0 and best > 3 * self.sample):
                 break
         return count
 

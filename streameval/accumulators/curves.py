@@ -6,9 +6,8 @@ import numpy as np
 
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
-from streameval.accumulators.direct import direct_call, flat_extras
+from streameval.accumulators.curve_shortcut import open_shortcut
 from streameval.accumulators.plan import (
-    MAX_ID,
     Counted,
     Leaf,
     Shape,
@@ -19,20 +18,17 @@ from streameval.accumulators.plan import (
     one_of,
     whole_number,
 )
-from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, for_kernels
 from streameval.inputs.batch import Batch
 from streameval.inputs.labels import Labels
 from streameval.inputs.multilabel import Multilabel
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import SCORE_RANGE, check_scores, log_odds, positive_scores
-from streameval.kernels import AT_ONCE
 from streameval.snapshots import CurvesSnapshot, Period
 from streameval.state.entries import Array, Entries, add_repeats
-from streameval.state.histogram import GUESSES_PAY_FROM, Histogram
 from streameval.state.layout import TableSpec
 from streameval.state.part import Part
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
-from streameval.state.table import Cells, as_counted
+from streameval.state.table import Cells
 from streameval.state.tally import Tally, have_same_rows
 from streameval.state.view import View
 
@@ -147,55 +143,4 @@ class _CurvesLeaf(Leaf):
         )
 
     def shortcut(self, part: Part, slot: int, rows: int) -> Shortcut | None:
-        ids, (totals, table) = self.labels.ids, part.tables
-        assert ids and isinstance(table, Histogram) and self.positive is not None
-        if self.class_axis is not None or not all(
-            isinstance(label, int) and abs(label) < MAX_ID for label in ids
-        ):
-            return None
-        dense, hashed = totals.dense_for(slot, slot, part.shape(0), rows), table.hashed_for(table.shape)
-        if dense is None:
-            return None
-        ranged, arrays, weighted = table.ranges_for(slot), hashed.interner.arrays, table.width > 1
-        layout = np.array(
-            [*np.ravel(ranged.ranges), ids[1 - self.positive], ids[self.positive], table.folded, slot]
-        )
-        shared = (
-            self.labels.integer_ignored,
-            layout,
-            *arrays,
-            as_counted(hashed.values),
-            as_counted(ranged.values),
-        )
-        most_rows = self.most_rows if len(ranged.values) > 1 else GUESSES_PAY_FROM
-
-        def arguments(shape: tuple[int, ...], dtype: Any, rows: int = AT_ONCE) -> tuple[Any, ...] | None:
-            if shape or dtype not in FLOATS:
-                return None
-            own_total = as_counted(dense.block(slot))[FLOAT_TYPES.index(FLOATS[dtype]) :]
-            return *shared, own_total, np.empty(rows, np.int32)
-
-        def add_many(truth: Any, scores: Any, weights: Any, mask: Any) -> bool:
-            if not (type(truth) is type(scores) is np.ndarray and truth.shape == scores.shape):
-                return False
-            if truth.size > most_rows or truth.dtype not in KERNEL_TYPES:
-                return False
-            extras, rest = (
-                flat_extras(truth.shape, weights, mask, weighted),
-                arguments((), scores.dtype, truth.size),
-            )
-            if extras is None or rest is None:
-                return False
-            return kernels.curves.count(
-                for_kernels(truth).ravel(), for_kernels(scores).ravel(), *extras, *rest
-            )
-
-        def is_current() -> bool:
-            same = totals.dense is dense and table.hashed is hashed and hashed.interner.arrays is arrays
-            return (
-                same
-                and table.dense is ranged
-                and table.shifts(slot)[slot, 0].tolist() == layout[0:4:3].tolist()
-            )
-
-        return Shortcut(direct_call(kernels.curves.count, arguments, weighted, add_many), is_current)
+        return open_shortcut(self, part, slot, rows)

@@ -32,7 +32,7 @@ from streameval.state.part import Part
 
 TRUTH, PRED, WEIGHTS, MASK, TIME, GROUP = range(6)  # The arguments, in the order of `Batch`.
 
-_MOST_ROWS, _MOST_VALUES = 2**15, 2**17  # That wait in a lane; a call brings at most a quarter.
+_MOST_ROWS, _MOST_VALUES = 2**16, 2**17  # That wait in a lane; a call brings at most a quarter.
 _COLUMNS = frozenset((ndarray, list, Categories))
 _MOST_KEYS = 2**14
 _NUMBERS = frozenset((int, float, np.int64, np.float64))

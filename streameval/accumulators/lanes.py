@@ -157,6 +157,10 @@ class Tags(Keys):
     def __init__(self) -> None:
         super().__init__()
         self._rows: list[frozenset[Any]] = []
+        self.width = 128  # A set takes the memory of about so many numbers.
+
+    def grow(self, rows: int) -> None:
+        """A list grows by itself."""
 
     def learn(self, value: Any) -> None:
         if are_sets(value):
@@ -167,7 +171,7 @@ class Tags(Keys):
             return False
         self._rows[start:] = rows = list(map(frozenset, value))
         tags = frozenset().union(*rows)
-        return self.codes.keys() >= tags and _TAGS.issuperset(map(type, tags))
+        return len(tags) <= self.width and self.codes.keys() >= tags and _TAGS.issuperset(map(type, tags))
 
     def take(self, rows: int) -> Any:
         return self._rows[:rows]

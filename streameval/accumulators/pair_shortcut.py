@@ -139,10 +139,10 @@ class _PairCounter:
             return False
         truth, size = truth.reshape(-1), truth.size
         least = max(1, _BYTES_A_THREAD * size // (8 * size + max(pred.nbytes, 8 * size)))
-        if size < 2 * len(self.values):  # Too few rows to pay for scratch tables.
-            shares = spread(predictions, size, least if pred.size > size else size)
+        if size < 2 * len(self.values) or (size < least and self._halvings(size)):  # No scratch table pays.
+            shares = spread(predictions, size, least) if pred.size > size else [predictions(0, size)]
             predicted = shares[0] if len(shares) == 1 else np.concatenate(shares)
-            return self.count(for_kernels(truth).ravel(), predicted, *extras, *rules, self.values, False)
+            return self._count(truth, predicted, extras, rules, self.values)
         chunk = chunk if _is_ready(truth) else _CHUNK
         tables = spread(partial(self._count_share, truth, predictions, extras, rules, chunk), size, least)
         for table in tables:
@@ -167,24 +167,32 @@ class _PairCounter:
         )
         for start in range(share[0], share[1], chunk):
             rows = slice(start, min(start + chunk, share[1]))
-            own = (None if extra is None else extra[rows] for extra in extras)
-            arguments = for_kernels(truth[rows]).ravel(), predictions(start, rows.stop), *own, *rules, table
-            halvings = 2 if len(table) < 12 else 1
-            joint = (len(table) + 1) ** (2 * halvings)
-            if not self.weighted and joint <= min(2**18, (rows.stop - start) // 4):
-                counted = kernels.pairs.count_jointly(*arguments, np.zeros(joint, np.int32), halvings)
-            else:
-                counted = self.count(*arguments, True)
-            if not counted:
+            own = [None if extra is None else extra[rows] for extra in extras]
+            if not self._count(truth[rows], predictions(start, rows.stop), own, rules, table):
                 return None
         return table
 
+    def _count(self, truth: Array, pred: Array, extras: Sequence[Any], rules: Rules, table: Array) -> bool:
+        arguments = for_kernels(truth).ravel(), pred, *extras, *rules, table
+        if halvings := self._halvings(len(truth)):
+            joint = np.zeros((len(table) + 1) ** (2 * halvings), np.int32)
+            return kernels.pairs.count_jointly(*arguments, joint, halvings)
+        return self.count(*arguments, table is not self.values)
+
+    def _halvings(self, rows: int) -> int:
+        """For `count_jointly`, or 0 if its table would not pay."""
+        halvings = 2 if len(self.values) < 12 else 1
+        pays = not self.weighted and (len(self.values) + 1) ** (2 * halvings) <= min(2**18, rows // 4)
+        return halvings * pays
+
     def _read(self, truth: Array, pred: Array) -> tuple[Predictions, Rules, int] | None:
         """The predictions, how to read them, and how many rows to take at a time."""
-        try:
-            _, axis, one_hot = read_shapes(truth.shape, pred.shape, self.leaf.class_axis, "anything")
-        except InputError:
-            return None
+        axis, one_hot = None, False
+        if truth.shape != pred.shape or self.leaf.class_axis is not None:
+            try:
+                _, axis, one_hot = read_shapes(truth.shape, pred.shape, self.leaf.class_axis, "anything")
+            except InputError:
+                return None
         if axis is None:
             if pred.dtype not in self.by_type or not _is_sliceable(pred):
                 return None

@@ -124,6 +124,24 @@ def test_a_refused_evaluation_leaves_nothing_behind(tmp_path):
     assert evaluator.evaluate(rows)["eval_count"] == 21
 
 
+def test_an_interrupted_evaluation_leaves_nothing_behind(tmp_path):
+    class Interrupt(transformers.TrainerCallback):
+        steps = 0
+
+        def on_prediction_step(self, *_, **__):
+            self.steps += 1
+            if self.steps == 3:
+                raise KeyboardInterrupt
+
+    model = tiny(transformers.DistilBertForSequenceClassification)
+    rows = examples(lambda random, _: random.integers(3))
+    metrics = ComputeMetrics(se.ConfusionMatrix(3))
+    evaluator = trainer(model, metrics, tmp_path, MODES["by batch"], callbacks=[Interrupt])
+    with pytest.raises(KeyboardInterrupt):
+        evaluator.evaluate(rows)
+    assert evaluator.evaluate(rows)["eval_count"] == 21
+
+
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = tiny(transformers.DistilBertForSequenceClassification)
