@@ -294,3 +294,36 @@ def test_a_read_only_install(tmp_path):
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(package / "__pycache__"))
     [printed] = all_count_right([["i8"]], env=os.environ | nowhere, cwd=tmp_path)
     assert printed.startswith(str(package))
+
+
+@pytest.mark.parametrize("nesting", NESTINGS[:4], ids=named)
+@pytest.mark.parametrize("size", [0, 3, 2000], ids=["scalars", "3 rows", "2000 rows"])
+def test_a_signal_handler_may_read_in_the_middle_of_an_update(nesting, size, clock):
+    accumulator, done, seen = build(nesting, LEAVES["matrix"]), 0, []
+    batch = (np.ones(size, int), np.ones(size, int)) if size else (1, 1)
+    options = (
+        {"group": 0} if nesting[0] == "grouped" else {"time": clock.now} if nesting[0] == "minutes" else {}
+    )
+
+    def rows():
+        saved = se.from_bytes(accumulator.to_bytes())
+        return (saved.compute().count + getattr(saved, "expired", 0)) / max(size, 1)
+
+    def handle(*_):
+        seen.append(rows() - done)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001 * (len(seen) < 60))
+
+    for done in range(1, 4):  # noqa: B007
+        accumulator.update(*batch, **options)
+    rows()
+    before = signal.signal(signal.SIGVTALRM, handle)
+    try:
+        handle()
+        while len(seen) < 60:
+            accumulator.update(*batch, **options)
+            done += 1
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert set(seen) <= {0, 1}
+    assert rows() == done

@@ -85,25 +85,28 @@ class Backlog:
         self._latest, self._takes_pairs = form, takes_pairs
         return form
 
-    def readings(self) -> Iterator[tuple[list[Reading], list[Operation]]]:
-        """Each waiting batch, and the operations that remove it from here."""
-        plan, self._latest = self._plan, None
+    def close(self) -> None:
+        """Before it is counted: from here on nothing is added without the lock."""
+        self._latest, self._waiting = None, [form for form in self._waiting if form.rows]
         if self.repeats:
             self._closed_repeats, self.repeats = [*self._closed_repeats, self.repeats], {}
-        while self._closed_repeats:
-            pairs = [(t, p, n) for t, counts in self._closed_repeats[-1].items() for p, n in counts.items()]
+
+    def readings(self) -> Iterator[tuple[list[Reading], list[Operation]]]:
+        """Each waiting batch, and the operations that remove it from a closed backlog."""
+        plan = self._plan
+        for counts in filter(None, [self.repeats, *reversed(self._closed_repeats)]):
+            pairs = [(truth, pred, n) for truth, row in counts.items() for pred, n in row.items()]
             truths, predictions, repeats = zip(*pairs, strict=True) if pairs else ((), (), ())
             [reading] = staging.read(plan, Batch(truths, predictions, None, None, None, ABSENT), 0)
             tables = [cells._replace(amounts=np.array(repeats)[:, None]) for cells in reading.tables]
             yield [reading._replace(tables=tables)], [(self._closed_repeats.pop,)]
-        while self._waiting:
-            form = self._waiting[-1]
-            if not form.rows:
-                self._waiting.pop()
-                continue
+        for form in [form for form in self._waiting if form.rows]:
             batch = form.batch()
             latest = float(batch.time.max()) if plan.timed else 0.0  # The clock may have been set back since.
-            yield staging.read(plan, batch, latest), [(setattr, form, "rows", 0)]
+            yield (
+                staging.read(plan, batch, latest),
+                [(setattr, form, "rows", 0), (self._waiting.remove, form)],
+            )
 
 
 def _is_exact(label: Any) -> bool:

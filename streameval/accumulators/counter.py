@@ -65,6 +65,7 @@ class Counter:
         Rows where `mask` is false are not looked at. `time` is for a `Window` and defaults to now;
         `group` is for `Grouped`. Each of the four holds one value a row, or one for all.
         """
+        # All this is written out, since each call of a helper would add a tenth to a small update.
         if sample_weight is mask is time is None and group is ABSENT:
             if self._backlog.repeats and type(y_true) in SCALARS and type(y_pred) in SCALARS:
                 try:
@@ -85,10 +86,8 @@ class Counter:
         pred = y_pred if type(y_pred) is ndarray else viewers[type(y_pred)](y_pred, self._limits)
         with self._lock:
             if for_now and (shortcut := self._shortcut) is not _CLOSED:
-                step = self._step
-                if (step is None or step[0] <= clock.time() < step[1]) and shortcut.add(
-                    truth, pred, weights, keep
-                ):
+                step, add = self._step, shortcut.add
+                if (step is None or step[0] <= clock.time() < step[1]) and add(truth, pred, weights, keep):
                     return
             views, now = (truth, pred, weights, keep, when, key), clock.time()
             if self._backlog.hold(views, now):
@@ -117,7 +116,7 @@ class Counter:
 
     def _count(self, batch: Batch, now: float, views: Sequence[Any]) -> None:
         plan = self._plan
-        if self._open_shortcut(batch, now) or self._scratch:
+        if self._open_shortcut(batch, now) or self._scratch:  # Else `update` has tried it.
             with self._lock:
                 if self._is_open_for(batch, now) and self._shortcut.add(*views[:4]):
                     return
@@ -201,15 +200,25 @@ class Counter:
         return same_parts or not self._plan.has_limits
 
     def _clear_backlog(self) -> None:
+        self._backlog.close()
         for readings, remove in self._backlog.readings():
             self._apply(staging.adding(readings), True, *remove)
 
     def _tallies(self) -> list[Tally]:
+        if self._lock._is_owned() and self._backlog:  # type: ignore[attr-defined]
+            return self._tallies_midway()
         with self._lock:
             if self._backlog:
                 self._clear_backlog()
             frozen = [part.freeze() for part in self._parts]
         return [part.total() for part in frozen]
+
+    def _tallies_midway(self) -> list[Tally]:
+        """For a signal handler that reads in the middle of a change, and so must change nothing."""
+        copy = Counter(self._plan, [part.freeze().total() for part in self._parts], scratch=True)
+        for readings, _ in self._backlog.readings():
+            copy._apply(staging.adding(readings), merging=True)
+        return copy._tallies()
 
     def _hand_over(self, other: "Counter") -> None:
         """Swap counts with a counter that no other thread has. The lock must be held."""

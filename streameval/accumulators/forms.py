@@ -42,10 +42,9 @@ _SCORES = frozenset((float, np.float64, np.float32))
 def name_of(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
     """What calls of one form share, or None for a call that cannot wait."""
     name: list[Any] = []
-    lone_row = type(arguments[TRUTH]) in SCALARS
-    if not lone_row and not (
-        type(arguments[TRUTH]) in _COLUMNS and 0 < length_hint(arguments[TRUTH]) <= AT_ONCE
-    ):
+    truth = arguments[TRUTH]
+    lone_row = type(truth) in SCALARS
+    if not (lone_row or (type(truth) in _COLUMNS and 0 < length_hint(truth) <= AT_ONCE)):
         return None
     for argument, value in enumerate(arguments):
         if _is_single(argument, value):
@@ -82,9 +81,11 @@ class Form:
     ) -> "Form | None":
         """For a call that was accepted; it keeps the keys that `old` has learnt. None if it cannot wait."""
         lone_row, lanes = type(arguments[TRUTH]) in SCALARS, {}
-        spans = _spans(plan, parts, arguments, lone_row)
-        for argument, (value, span) in enumerate(zip(arguments, spans or (), strict=False)):
-            if {PRED: True, TIME: plan.timed, GROUP: plan.grouped}.get(argument, value is not None):
+        if (spans := _spans(plan, parts, arguments, lone_row)) is None:
+            return None
+        needed = {PRED: True, TIME: plan.timed, GROUP: plan.grouped}  # For these, None is a value.
+        for argument, (value, span) in enumerate(zip(arguments, spans, strict=True)):
+            if needed.get(argument, value is not None):
                 lane = _lane(argument, value, span, lone_row)
                 if lane is None:
                     return None
@@ -92,7 +93,7 @@ class Form:
                 if isinstance(lane, Keys) and isinstance(earlier, Keys):
                     lane.codes = earlier.codes
                 lanes[argument] = lane
-        return cls(lanes, lone_row) if lanes else None
+        return cls(lanes, lone_row)
 
     def learn(self, arguments: Sequence[Any]) -> None:
         """From a call of this form, all of whose rows were counted."""
@@ -120,6 +121,7 @@ class Form:
         return True
 
     def _grow(self, start: int, stop: int) -> bool:
+        """Make room, unless the call is too large or the form is full."""
         if not 0 < stop - start <= self._most_rows // 4 or stop > self._most_rows:
             return False
         capacity = min(4 * stop, self._most_rows)
@@ -170,9 +172,8 @@ def _lane(argument: int, value: Any, span: Span | None, lone_row: bool) -> Lane 
             return OneKey()
         if argument != PRED:
             return OneNumber(_NUMBERS, float, span, argument == TIME)
-        return (
-            OneNumber(frozenset([type(value)]), type(value), span, False) if type(value) in _SCORES else None
-        )
+        kind = type(value)  # A score's type decides how a threshold is rounded.
+        return OneNumber(frozenset([kind]), kind, span, False) if kind in _SCORES else None
     if lone_row and argument != PRED:
         return None
     if are_sets(value):

@@ -49,17 +49,17 @@ class Numbers(Lane):
 
     def __init__(self, like: Array, span: Span, is_time: bool, lone_row: bool) -> None:
         self._dtype, self._span, self._is_time, self._lone_row = like.dtype, span, is_time, lone_row
-        self._is_ready = KERNEL_TYPES[like.dtype] == like.dtype
-        stored = KERNEL_TYPES[like.dtype]
-        if span.whole and span.also != span.also:  # Narrow labels are counted sooner.
+        stored = ready = KERNEL_TYPES[like.dtype]
+        self._is_ready = ready == like.dtype
+        if span.whole and math.isnan(span.also):  # Narrow labels are counted sooner.
             stored = np.dtype(np.uint8 if span.high < 2**8 else np.int32)
         super().__init__(stored, like.shape[not lone_row :])
-        self._keep = _keep_for(KERNEL_TYPES[like.dtype], stored)
+        self._keep = _keep_for(ready, stored)
 
     def put(self, value: Any, start: int, stop: int, now: float) -> bool:
         if type(value) is not ndarray or value.dtype != self._dtype:
             return False
-        if value.shape != (self._trailing if self._lone_row else (stop - start,) + self._trailing):  # noqa: RUF005
+        if value.shape != (self._trailing if self._lone_row else (stop - start, *self._trailing)):
             return False
         low, high, whole, also = self._span
         return self._keep(

@@ -1,4 +1,8 @@
-"""What the fast routes take: an array, a list or `Categories`. A value with no cheap view stays as it is."""
+"""What the fast routes take: an array, a list or `Categories`. A value with no cheap view stays as it is.
+
+The general route reads the value itself, so a view may turn a missing number into NaN:
+no fast route counts one.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
