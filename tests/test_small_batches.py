@@ -156,3 +156,17 @@ def test_64_bit_ids_that_wait_beside_floats(first):
     for key in [first, 2**60 + 1, 2.0] * 3:
         grouped.update(1, 1, group=key)
     assert grouped.compute()[2**60 + 1].count == 3
+
+
+@pytest.mark.parametrize("hold", [lambda key: key, lambda key: np.array([key])], ids=["scalars", "arrays"])
+def test_a_rounded_id_is_refused_although_it_equals_a_known_one(hold):
+    matrix = se.ConfusionMatrix()
+    for key in [2**60, 1.0] * 3:
+        matrix.update(hold(key), hold(1))
+    refuses(matrix, ["too large"], hold(float(2**60 + 1)), hold(1))
+
+
+def test_a_list_of_huge_scores_for_one_truth():
+    matrix = se.ConfusionMatrix(2)
+    matrix.update(1, [0.0, 1e18])
+    assert matrix.compute().accuracy() == 1

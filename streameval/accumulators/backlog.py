@@ -14,7 +14,7 @@ from streameval.accumulators import staging
 from streameval.accumulators.forms import GROUP, PRED, TRUTH, Form, name_of
 from streameval.accumulators.lanes import OneKey
 from streameval.accumulators.plan import Plan
-from streameval.inputs.batch import ABSENT, EXACT_FLOATS, Batch
+from streameval.inputs.batch import ABSENT, Batch
 from streameval.state.part import Part, Reading
 from streameval.state.table import Operation
 
@@ -68,9 +68,7 @@ class Backlog:
             if form is None or not form.hold(arguments, now):
                 return False
         if self._takes_pairs:
-            truth, pred = arguments[TRUTH], arguments[PRED]
-            if _is_exact(truth) and _is_exact(pred):
-                self.repeats.setdefault(truth, {}).setdefault(pred, 0)
+            self.repeats.setdefault(arguments[TRUTH], {}).setdefault(arguments[PRED], 0)
         return True
 
     def _switch(self, arguments: Sequence[Any]) -> Form | None:
@@ -107,8 +105,3 @@ class Backlog:
                 staging.read(plan, batch, latest),
                 [(setattr, form, "rows", 0), (self._waiting.remove, form)],
             )
-
-
-def _is_exact(label: Any) -> bool:
-    """A large float may equal a known integer, but would be refused as a label."""
-    return not isinstance(label, float | np.floating) or abs(float(label)) <= EXACT_FLOATS

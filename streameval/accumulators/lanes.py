@@ -13,6 +13,7 @@ from numpy import ndarray
 from streameval import kernels
 from streameval.accumulators.plan import Span
 from streameval.inputs.arrays import KERNEL_TYPES, for_kernels
+from streameval.inputs.batch import EXACT_FLOATS
 from streameval.inputs.times import MOST_SECONDS_AHEAD
 from streameval.inputs.views import MOST_LISTED, Categories
 from streameval.state.entries import Array
@@ -21,7 +22,7 @@ from streameval.state.keys import Column, look_up
 SCALARS = frozenset((int, bool, str, float, *(np.dtype(code).type for code in "?bhilqBHIfdU")))
 KEYS = SCALARS | {type(None)}
 _MOST_SETS = 16  # Copying more takes longer than counting them.
-_SETS, _TAGS = frozenset((set, frozenset)), frozenset((int, str))
+_SETS = frozenset((set, frozenset))
 
 
 class Lane:
@@ -114,7 +115,11 @@ class Keys(Lane):
 
     def learn(self, value: Any) -> None:
         items = as_list(value) or []
-        for key in set(items) if set(map(type, items)) <= KEYS else ():
+        for key in set(items).difference(self.codes) if set(map(type, items)) <= KEYS else ():
+            self._learn_one(key)
+
+    def _learn_one(self, key: Any) -> None:
+        if not any(map(_equals_a_refused_float, key if type(key) is tuple else (key,))):
             self.codes.setdefault(key, len(self.codes))
 
     def put(self, value: Any, start: int, stop: int, now: float) -> bool:
@@ -138,7 +143,7 @@ class OneKey(Keys):
     """One key for all of a call's rows."""
 
     def learn(self, value: Any) -> None:
-        self.codes.setdefault(value, len(self.codes))
+        self._learn_one(value)
 
     def put(self, value: Any, start: int, stop: int, now: float) -> bool:
         code = self.codes.get(value) if type(value) in KEYS or is_tuple_key(value) else None
@@ -171,10 +176,15 @@ class Tags(Keys):
             return False
         self._rows[start:] = rows = list(map(frozenset, value))
         tags = frozenset().union(*rows)
-        return len(tags) <= self.width and self.codes.keys() >= tags and _TAGS.issuperset(map(type, tags))
+        return len(tags) <= self.width and self.codes.keys() >= tags and KEYS.issuperset(map(type, tags))
 
     def take(self, rows: int) -> Any:
         return self._rows[:rows]
+
+
+def _equals_a_refused_float(key: Any) -> bool:
+    """Such a float may be a neighbouring id, rounded, and a dict would take it for this one."""
+    return isinstance(key, int | np.integer) and abs(int(key)) > EXACT_FLOATS and float(key) == int(key)
 
 
 def are_sets(value: Any) -> bool:

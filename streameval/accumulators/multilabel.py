@@ -101,8 +101,9 @@ class _MultilabelLeaf(Leaf):
             return Counted([Cells((tp, fp, fn)), Cells((labels, kinds), rows)])
         cuts = self.cuts(batch.float_type()) if scored else None
         outcomes, (fp, fn, tp), by_label = aligned.outcomes(cuts, self.settings["scores"])
-        if pooled:
-            used, weights = by_label.nonzero(), aligned.rows.weights
+        weights = aligned.rows.weights
+        if pooled and (weights is None or len(weights) >= 64):
+            used = by_label.nonzero()
             amounts = by_label[used].astype(np.int64)[:, None]
             if weights is not None:
                 sums = np.zeros((self.width, 4, 2))

@@ -118,7 +118,8 @@ def _from_list(values: Any) -> Values:
     if found is None:
         found = np.asarray(values)
     # NumPy would turn numbers that are mixed with text into text, and 64-bit ids into floats.
-    rounded = found.dtype.char == "d" and ((np.abs(found) >= 2**53) & np.isfinite(found)).any()
+    rounded = found.dtype.char == "d" and (large := (np.abs(found) >= 2**53) & np.isfinite(found)).any()
+    rounded = rounded and not all(isinstance(item, float) for item in np.array(values, object)[large])
     return _from_numpy(np.array(values, dtype=object) if rounded or found.dtype.kind in "US" else found)
 
 

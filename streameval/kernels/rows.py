@@ -67,10 +67,15 @@ class _Row:
         return values
 
     def walk(self, visit: Callable[[Any, Any], Any]) -> None:
-        """`visit(values, positions)` along a row longer than a vector. No load is split by a cache line."""
+        """`visit(values, positions)` along a row that is longer than a vector."""
         builder, width = self.builder, _INT64(self.width)
         into_line = builder.and_(builder.ptrtoint(self.data, _INT64), _INT64(_LINE - 1))
-        first = builder.neg(builder.udiv(into_line, _INT64(self.bits // 8)))
+        # In a very long row it pays to start every load on a cache line.
+        first = (
+            builder.neg(builder.udiv(into_line, _INT64(self.bits // 8)))
+            if self.width > self._line
+            else _INT64(0)
+        )
         last = builder.add(first, builder.and_(builder.sub(self.length, first), builder.neg(width)))
         at = self.variable(self.positions(first))
 
@@ -85,7 +90,7 @@ class _Row:
 
 
 def _by_length(short: Callable[..., Any], long: Callable[..., Any]) -> Callable[..., Any]:
-    """Code for `short(row, ...)` if the row fits a register, else `long(row, ...)`; -1 if it holds NaN."""
+    """Code for `short(row, ...)` if the row fits a vector, else `long(row, ...)`; -1 if it holds NaN."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = cgutils.alloca_once(builder, _INT64)
@@ -96,17 +101,18 @@ def _by_length(short: Callable[..., Any], long: Callable[..., Any]) -> Callable[
             found = builder.sext(way(row, *arguments[1:]), _INT64)
             builder.store(builder.select(row.reduce("or", builder.load(row.nan)), _INT64(-1), found), result)
 
-        def up_to(registers: int) -> Any:
-            return builder.if_else(builder.icmp_signed("<=", narrow.length, _INT64(registers * narrow.width)))
+        def choose(*choices: tuple[int, Callable[..., Any], _Row]) -> None:
+            (registers, way, row), *others = choices
+            if not others:
+                return answer(way, row)
+            fits = builder.icmp_signed("<=", narrow.length, _INT64(registers * narrow.width))
+            with builder.if_else(fits) as (if_it_fits, otherwise):
+                with if_it_fits:
+                    answer(way, row)
+                with otherwise:
+                    choose(*others)
 
-        with up_to(1) as (fits, longer):
-            with fits:
-                answer(short, narrow)
-            with longer, up_to(8) as (middling, very_long):
-                with middling:
-                    answer(long, narrow)
-                with very_long:
-                    answer(long, wide)
+        choose((1, short, narrow), (2, short, wide), (8, long, narrow), (0, long, wide))
         return builder.load(result)
 
     return build
