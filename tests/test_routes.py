@@ -137,3 +137,12 @@ def test_calibration_at_every_size(rows, pos_label):
     m = counted(se.Calibration(pos_label=pos_label), truth, scores).compute()
     assert m.brier() == close(brier_score_loss(truth == pos_label, scores))
     assert m.log_loss() == close(log_loss(truth == pos_label, scores))
+
+
+@pytest.mark.parametrize("rows", [31, 300_001])
+def test_calibration_refuses_a_bad_row_at_every_size(rows):
+    truth, scores = LEAVES["calibration"].draw(np.random.default_rng(0), rows)
+    for label in -1, 2:
+        refuses(se.Calibration(), ["y_true", str(label)], np.append(truth[1:], label), scores)
+    for score in -0.02, 1.02, np.nan:
+        refuses(se.Calibration(), ["y_pred"], truth, np.append(scores[1:], score))

@@ -9,7 +9,7 @@ import numpy as np
 from streameval import kernels
 from streameval.accumulators.base import Accumulator
 from streameval.accumulators.plan import Counted, Leaf, axis_setting, one_of, whole_number
-from streameval.inputs.batch import Batch
+from streameval.inputs.batch import Batch, to_numbers
 from streameval.inputs.labels import Labels
 from streameval.inputs.pairs import Pairs, class_scores, read_pairs
 from streameval.inputs.scores import positive_scores, sigmoid
@@ -71,10 +71,15 @@ class _CalibrationLeaf(Leaf):
 
     def count(self, batch: Batch, aligned: Pairs, pooled: bool) -> Counted:
         rows, weights = aligned.rows, aligned.rows.weights
-        truth = self.labels.positions(aligned.truth, rows, "y_true")
         pooled = pooled and min(rows.size, _BLOCK) > 2 * self.bins
-        if pooled and self.positive is not None and weights is None and self.scale == "probability":
-            return self._count_probabilities(batch, aligned, truth, self.positive)
+        is_plain = pooled and weights is None and self.scale == "probability"
+        if (
+            is_plain
+            and self.positive is not None
+            and (counted := self._count_probabilities(batch, aligned, self.positive))
+        ):
+            return counted
+        truth = self.labels.positions(aligned.truth, rows, "y_true")
         measure = (self._read_binary if self.one_score else self._read_classes)(batch, aligned, truth)
         if pooled:
             cells = np.arange(2 * self.bins)
@@ -86,9 +91,14 @@ class _CalibrationLeaf(Leaf):
             amounts = self._amounts(measure, weights, cells, slice(None))
         return Counted([Cells((truth,)), Cells((cells,), amounts=amounts)])
 
-    def _count_probabilities(self, batch: Batch, pairs: Pairs, truth: Array, positive: int) -> Counted:
-        """The commonest large batch, in one kernel, so that threads seldom wait for the GIL."""
-        scores, _ = positive_scores(batch, pairs.rows, pairs.axis, self.labels, self.scale)
+    def _count_probabilities(self, batch: Batch, pairs: Pairs, positive: int) -> Counted | None:
+        """The commonest large batch, checked and summed by one kernel in each thread. None for a bad row."""
+        rows, truth = pairs.rows, pairs.truth.codes
+        if pairs.truth.keys is None and self.labels.ids == range(2) and pairs.axis is None:
+            scores = rows.pick(to_numbers(batch.values("y_pred"), "y_pred").ravel())
+        else:
+            truth = self.labels.positions(pairs.truth, rows, "y_true")
+            scores, _ = positive_scores(batch, rows, pairs.axis, self.labels, self.scale)
 
         def add_up(rows: slice) -> Array:
             amounts = np.zeros((2 * self.bins, 6))
@@ -97,6 +107,8 @@ class _CalibrationLeaf(Leaf):
             return amounts
 
         amounts = reduce(np.add, in_blocks(add_up, len(truth), 2 * _BLOCK))
+        if np.isnan(amounts).any():
+            return None
         counts = amounts[:, 0].reshape(-1, 2).sum(axis=0, dtype=np.int64)[:, None]
         truths = Cells((np.array([1 - positive, positive]),), amounts=counts)
         return Counted([truths, Cells((np.arange(len(amounts)),), amounts=amounts)])

@@ -118,9 +118,10 @@ def _from_list(values: Any) -> Values:
     if found is None:
         found = np.asarray(values)
     # NumPy would turn numbers that are mixed with text into text, and 64-bit ids into floats.
-    rounded = found.dtype.char == "d" and (large := (np.abs(found) >= 2**53) & np.isfinite(found)).any()
-    rounded = rounded and not all(isinstance(item, float) for item in np.array(values, object)[large])
-    return _from_numpy(np.array(values, dtype=object) if rounded or found.dtype.kind in "US" else found)
+    is_changed = found.dtype.kind in "US"
+    if found.dtype.char == "d" and (large := (np.abs(found) >= 2**53) & np.isfinite(found)).any():
+        is_changed = not all(isinstance(item, float) for item in np.array(values, object)[large])
+    return _from_numpy(np.array(values, object) if is_changed else found)
 
 
 def _from_torch(tensor: Any) -> Values:

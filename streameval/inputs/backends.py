@@ -118,8 +118,8 @@ class Jax(Backend):
     @staticmethod
     def is_remote(array: Any) -> bool:
         try:
-            return next(iter(array.devices())).platform != "cpu"
-        except TypeError:  # Inside `jit` it is nowhere, and the host says so.
+            return next(iter(array.sharding.device_set)).platform != "cpu"
+        except (TypeError, AttributeError):  # Inside `jit` it is nowhere, and the host says so.
             return False
 
     def scope(self) -> AbstractContextManager[Any]:

@@ -38,6 +38,9 @@ class Labels:
         self.integer_ignored = ignored if isinstance(ignored, int) and ignored < 2**63 else None
         if self.ids is not None:
             self.pos_label = self._declared_positive(self.ids)
+            positive, excluded = self.position(self.pos_label), self.position(ignored)
+            shown, ids = (self.ids, None) if self.names is None else (self.names, self.ids)
+            self._classes = Classes(shown, positive, excluded, False, self.pos_label, ids)
 
     def _declared_positive(self, ids: Sequence[Label]) -> Label | None:
         if self.pos_label is None:
@@ -82,9 +85,7 @@ class Labels:
 
     def classes(self, learnt: Sequence[Label] = ()) -> Classes:
         if self.ids is not None:
-            positive, ignored = self.position(self.pos_label), self.position(self.ignore_index)
-            shown, ids = (self.ids, None) if self.names is None else (self.names, self.ids)
-            return Classes(shown, positive, ignored, False, self.pos_label, ids)
+            return self._classes
         pos_label = _default_positive(learnt) if self.pos_label is None else self.pos_label
         positive, ignored = (
             learnt.index(key) if key is not None and key in learnt else None

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numba import float64, int32, int64, uint64
 
-from streameval.kernels import EPSILON
+from streameval.kernels import EPSILON, PROBABILITIES
 from streameval.kernels.compiler import Array, helper, kernel
 from streameval.kernels.intrinsics import float_of, stack
-from streameval.kernels.tables import weight_of
+from streameval.kernels.tables import is_below, weight_of
 
 _BLOCK = 256
 _LN_2 = math.log(2)
@@ -112,14 +112,25 @@ _read_binary, _sum_bins = read_binary.inline, sum_bins.inline
 
 @kernel("amounts")
 def sum_binary(scores: Array, truth: Array, positive: int, bins: int, amounts: Array) -> tuple[float, float]:
-    """`read_binary` and `sum_bins` in one pass, without weights. Returns the Brier score and log loss."""
+    """`read_binary` and `sum_bins` in one pass, without weights. Returns the Brier score and log loss.
+
+    They are NaN if a truth is neither 0 nor 1, or a score is no probability.
+    """
     outcomes, confidence = stack(_BLOCK, np.uint8), stack(_BLOCK, np.float64)
     likelihood, brier, lanes = stack(_BLOCK, np.float64), stack(_BLOCK, np.float64), stack(16, np.float64)
     all_brier = loss = 0.0
     for start in range(0, len(scores), _BLOCK):
         block, actual = scores[start : start + _BLOCK], truth[start:]
+        good = True
         for index in range(len(block)):
             outcomes[index] = actual[index] == positive
+            good &= (
+                is_below(actual[index], 2)
+                & (block[index] >= PROBABILITIES[0])
+                & (block[index] <= PROBABILITIES[1])
+            )
+        if not good:
+            return np.nan, np.nan
         for index in range(len(block), _BLOCK):
             likelihood[index], brier[index] = 1.0, 0.0
         _read_binary(block, outcomes, confidence, likelihood, brier)
