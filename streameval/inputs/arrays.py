@@ -52,15 +52,11 @@ def pack(values: Any, most: float = math.inf) -> Array | None:
     """A list of at most so many Python numbers, or of equal rows of them. Much faster than np.asarray."""
     first = type(values[0]) if 0 < len(values) <= most else None
     if first is list:
-        width = len(values[0])
-        if len(values) == 1:
-            flat = values[0]
-        elif (
-            len(values) * width <= most and {*map(type, values)} == {list} and {*map(len, values)} == {width}
-        ):
+        flat, width = values[0], len(values[0])
+        if len(values) > 1:
+            if len(values) * width > most or {*map(type, values)} != {list} or {*map(len, values)} != {width}:
+                return None
             flat = functools.reduce(operator.iadd, values, [])
-        else:
-            return None
         found = pack(flat, most) if width and type(flat[0]) is not list else None
         return None if found is None else found.reshape(-1, width)
     for code in "BqQ" if first is int or first is bool else "d" if first is float else "":

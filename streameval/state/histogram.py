@@ -63,18 +63,10 @@ class Histogram(Table):
             where: tuple[int, Array | None, Array] = slots, None, self.shifts(slots)[slots : slots + 1]
         else:
             where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
-        if (
-            isinstance(slots, int)
-            and self.columns == 1
-            and len(scores) >= _RANGES_PAY_FROM
-            and outcomes.max() < 2
-        ):
+        is_large = self.columns == 1 and len(scores) >= _RANGES_PAY_FROM
+        if isinstance(slots, int) and is_large and outcomes.max() < 2:
             operations, shifts, rest = self._stage_ranges(slots, scores, outcomes, weights)
-            scores, outcomes, weights = (
-                scores[rest],
-                outcomes[rest],
-                None if weights is None else weights[rest],
-            )
+            scores, outcomes, weights = scores[rest], outcomes[rest], _some(weights, rest)
             where = slots, None, shifts.reshape(1, 1, 2)
         numbers = hashed.interner.run(
             kernels.curves.intern, len(scores), scores, outcomes, self.folded, *where
@@ -101,17 +93,12 @@ class Histogram(Table):
         """What counts most rows without hashing, the shifts for the other rows, and those rows."""
         shifts = self._shifts[slot, 0].copy()
         if len(scores) < GUESSES_PAY_FROM:
-            if (
-                self.dense is not None and slot < self.dense.slot
-            ):  # Moving to and fro costs more than hashing.
-                return [], shifts, slice(None)
+            if self.dense is not None and slot < self.dense.slot:
+                return [], shifts, slice(None)  # Moving the ranges to and fro costs more than hashing.
             held = self.ranges_for(slot)
             cells = held.locate(scores, outcomes, self.folded)
-            return (
-                [self.addition(held.values, cells, weights)],
-                shifts,
-                (cells == held.elsewhere).nonzero()[0],
-            )
+            rest = (cells == held.elsewhere).nonzero()[0]
+            return [self.addition(held.values, cells, weights)], shifts, rest
         guesses = [self._guess_range(scores, outcomes, outcome, int(shifts[outcome])) for outcome in (0, 1)]
         if not any(guess.is_somewhere for guess in guesses):
             return [], shifts, slice(None)
@@ -124,11 +111,8 @@ class Histogram(Table):
                 pieces.append(own.entries(slot, outcome, counts))
             else:  # No crowding proves the guess, so it may be too coarse.
                 outside |= outcomes == outcome
-        operations: list[Operation] = [
-            (self._shifts.__setitem__, (slot, 0), shifts),
-            (self.spilled.extend, pieces),
-        ]
-        return operations, shifts, outside.nonzero()[0]
+        keep_shifts = self._shifts.__setitem__, (slot, 0), shifts
+        return [keep_shifts, (self.spilled.extend, pieces)], shifts, outside.nonzero()[0]
 
     def _count_in_threads(
         self, slot: int, ranges: list[Range], scores: Array, outcomes: Array, weights: Array | None
@@ -137,21 +121,17 @@ class Histogram(Table):
         outside, size = np.empty(len(scores), bool), 2 * self._range_size + 1
 
         def count(start: int, stop: int) -> Array:
-            own = RangeCounts(
-                slot, ranges, np.zeros((size, 1), np.int32) if weights is None else self._zeros(size)
-            )
+            counts = np.zeros((size, 1), np.int32) if weights is None else self._zeros(size)
+            own = RangeCounts(slot, ranges, counts)
             for first in range(start, stop, GUESSES_PAY_FROM):
                 rows = slice(first, min(first + GUESSES_PAY_FROM, stop))
                 cells = own.locate(scores[rows], outcomes[rows], self.folded)
                 np.equal(cells, own.elsewhere, outside[rows])
-                kernels.tables.add_rows(
-                    cells, None if weights is None else weights[rows], as_counted(own.values)
-                )
-            return own.values
+                kernels.tables.add_rows(cells, _some(weights, rows), as_counted(counts))
+            return counts
 
-        return RangeCounts(
-            slot, ranges, reduce(np.add, spread(count, len(scores), GUESSES_PAY_FROM))
-        ), outside
+        total = reduce(np.add, spread(count, len(scores), GUESSES_PAY_FROM))
+        return RangeCounts(slot, ranges, total), outside
 
     def _guess_range(self, scores: Array, outcomes: Array, outcome: int, known: int) -> Range:
         stride = len(scores) // _SAMPLE
@@ -159,9 +139,13 @@ class Histogram(Table):
         keys = np.sort(to_keys(sample, "probability" if self.folded else "raw"))
         keys = keys[1:][keys[1:] != keys[:-1]]
         looks_crowded = len(keys) * stride > 2 * self.max_bins and 8 * len(keys) > len(sample)
-        return (
-            Range.around(keys, self._range_size, self.folded, known) if known or looks_crowded else Range(0)
-        )
+        if not (known or looks_crowded):
+            return Range(0)
+        return Range.around(keys, self._range_size, self.folded, known)
+
+
+def _some(weights: Array | None, rows: Array | slice) -> Array | None:
+    return None if weights is None else weights[rows]
 
 
 def _unpack(piece: Entries) -> Entries:
