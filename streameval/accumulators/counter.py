@@ -24,7 +24,6 @@ from streameval.state.part import Part
 from streameval.state.table import Operation
 from streameval.state.tally import Tally
 
-_CLOSED = Shortcut(lambda *_: False, lambda: False)
 _UNVIEWED_GROUPS = frozenset((ndarray, tuple, type(ABSENT)))  # A tuple is one of columns.
 
 
@@ -46,7 +45,8 @@ class Counter:
             Part(layout, base, self._scratch)
             for (_, layout), base in zip(self._plan.parts, bases, strict=True)
         ]
-        self._shortcut, self._parts, self._backlog = _CLOSED, parts, Backlog(self._plan)
+        self._shortcut: Shortcut | None
+        self._shortcut, self._parts, self._backlog = None, parts, Backlog(self._plan)
         # In a window: when the shortcut's step starts and ends.
         self._step: tuple[float, float] | None = None
 
@@ -85,7 +85,7 @@ class Counter:
         truth = y_true if type(y_true) is ndarray else viewers[type(y_true)](y_true, self._limits)
         pred = y_pred if type(y_pred) is ndarray else viewers[type(y_pred)](y_pred, self._limits)
         with self._lock:
-            if for_now and (shortcut := self._shortcut) is not _CLOSED:
+            if for_now and (shortcut := self._shortcut) is not None:
                 step, add = self._step, shortcut.add
                 if (step is None or step[0] <= clock.time() < step[1]) and add(truth, pred, weights, keep):
                     return
@@ -118,7 +118,7 @@ class Counter:
         plan = self._plan
         if self._open_shortcut(batch, now) or self._scratch:  # Else `update` has tried it.
             with self._lock:
-                if self._is_open_for(batch, now) and self._shortcut.add(*views[:4]):
+                if (shortcut := self._shortcut_for(batch, now)) and shortcut.add(*views[:4]):
                     return
         size = 0 if self._scratch else rows_a_chunk(batch, plan.most_rows, plan.most_scores, plan.class_axes)
         if not size:
@@ -158,24 +158,24 @@ class Counter:
                 position = (error.position[0] + start, *error.position[1:]) if error.position else ()
                 raise InputError(error.reason, error.argument, position) from None
 
-    def _is_open_for(self, batch: Batch, now: float) -> bool:
+    def _shortcut_for(self, batch: Batch, now: float) -> Shortcut | None:
         in_step = not self._step or self._step[0] <= now < self._step[1]
-        return self._shortcut is not _CLOSED and in_step and _is_for_now(batch)
+        return self._shortcut if in_step and _is_for_now(batch) else None
 
     def _open_shortcut(self, batch: Batch, now: float) -> bool:
         """For the present step, unless it is open or cannot take such a batch. Says whether it did."""
         if not (self._plan.has_shortcut and _is_for_now(batch)):
             return False
         with self._lock:
-            if self._is_open_for(batch, now):
+            if self._shortcut_for(batch, now):
                 return False
-            (leaf, layout), self._shortcut, step = self._plan.parts[0], _CLOSED, 0
+            (leaf, layout), self._shortcut, step = self._plan.parts[0], None, 0
             if layout.steps:
                 step, length = from_seconds(now) // layout.steps.length, layout.steps.length
                 self._step = step * length / SECOND, (step + 1) * length / SECOND
             part = staging.tidy(self._parts, 0)
-            self._shortcut = leaf.shortcut(part, part.slot(step, 0), length_of(batch)) or _CLOSED
-            return self._shortcut is not _CLOSED
+            self._shortcut = leaf.shortcut(part, part.slot(step, 0), length_of(batch))
+            return self._shortcut is not None
 
     def _absorb(self, states: Sequence[Sequence[Tally]], merging: bool) -> None:
         self._change(lambda index, part: part.stage_merge([tallies[index] for tallies in states]), merging)
@@ -188,14 +188,14 @@ class Counter:
 
     def _apply(self, stage: staging.Stage, merging: bool, *also: Operation) -> bool:
         """Says whether every label and group that was known still is."""
-        shortcut, before, self._shortcut = self._shortcut, self._parts[:], _CLOSED
+        shortcut, before, self._shortcut = self._shortcut, self._parts[:], None
         try:
             staging.apply(self._parts, stage, merging, also)
         finally:
             same_parts = self._parts == before
             if not same_parts and self._plan.has_limits:
                 self._backlog.forget()
-        if same_parts and shortcut.is_current():
+        if same_parts and shortcut and shortcut.is_current():
             self._shortcut = shortcut
         return same_parts or not self._plan.has_limits
 
@@ -222,7 +222,7 @@ class Counter:
 
     def _hand_over(self, other: "Counter") -> None:
         """Swap counts with a counter that no other thread has. The lock must be held."""
-        self._shortcut = _CLOSED
+        self._shortcut = None
         self._parts, self._backlog, other._parts, other._backlog = (
             other._parts,
             other._backlog,

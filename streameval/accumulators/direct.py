@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, ndarray
 
-from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, for_kernels
+from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, READY, for_kernels
 from streameval.kernels import AT_ONCE
 
 Add = Callable[[Any, Any, Any, Any], bool]
 Arguments = Callable[[tuple[int, ...], Any], tuple[Any, ...] | None]
 
-_MASKS = frozenset(map(np.dtype, "?bhilqBHI"))
-_WEIGHTS = frozenset(map(np.dtype, "fd"))
+_MASKS = READY.difference(FLOATS)
 _MOST_BYTES = 2**21  # The kernel keeps the GIL.
 
 
@@ -58,7 +57,7 @@ def direct_call(kernel: Any, arguments: Arguments, weighted: bool, otherwise: Ad
         if rest is None:
             return ()
         call = kernel.entry(for_kernels(truth), for_kernels(pred), weights, mask, *rest)
-        if KERNEL_TYPES[truth.dtype] == truth.dtype and KERNEL_TYPES[pred.dtype] == pred.dtype:
+        if truth.dtype in READY and pred.dtype in READY:
             return call, rest
         return lambda truth, pred, *others: call(for_kernels(truth), for_kernels(pred), *others), rest
 
@@ -75,7 +74,7 @@ def flat_extras(shape: tuple[int, ...], weights: Any, mask: Any, weighted: bool)
             or weights.dtype not in FLOATS
         ):
             return None
-        weights = (weights if weights.dtype in _WEIGHTS else for_kernels(weights)).ravel()
+        weights = (weights if weights.dtype in READY else for_kernels(weights)).ravel()
     if mask is not None:
         if type(mask) is not ndarray or mask.shape != shape or mask.dtype not in _MASKS:
             return None

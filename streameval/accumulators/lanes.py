@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from streameval import kernels
 from streameval.accumulators.plan import Span
-from streameval.inputs.arrays import KERNEL_TYPES, for_kernels
+from streameval.inputs.arrays import KERNEL_TYPES, READY, for_kernels
 from streameval.inputs.batch import EXACT_FLOATS
 from streameval.inputs.times import MOST_SECONDS_AHEAD
 from streameval.inputs.views import MOST_LISTED, Categories
@@ -33,6 +33,12 @@ class Lane:
     def _use(self, values: Array) -> None:
         self._values, self._items = values, values.data  # A memoryview sets one item sooner.
 
+    def _fill(self, item: Any, start: int, stop: int) -> None:
+        if stop - start == 1:
+            self._items[start] = item
+        else:
+            self._values[start:stop] = item
+
     def grow(self, rows: int) -> None:
         values = np.empty(max(rows * self.width, len(self._values)), self._values.dtype)
         values[: len(self._values)] = self._values
@@ -51,7 +57,7 @@ class Numbers(Lane):
     def __init__(self, like: Array, span: Span, is_time: bool, lone_row: bool) -> None:
         self._dtype, self._span, self._is_time, self._lone_row = like.dtype, span, is_time, lone_row
         stored = ready = KERNEL_TYPES[like.dtype]
-        self._is_ready = ready == like.dtype
+        self._is_ready = like.dtype in READY
         if span.whole and math.isnan(span.also):  # Narrow labels are counted sooner.
             stored = np.dtype(np.uint8 if span.high < 2**8 else np.int32)
         super().__init__(stored, like.shape[not lone_row :])
@@ -99,10 +105,7 @@ class OneNumber(Lane):
             value = float(value)  # NumPy would round the bounds to a narrower type.
         if not self._low <= value <= (now + MOST_SECONDS_AHEAD if self._is_time else self._high):
             return False
-        if stop - start == 1:
-            self._items[start] = value
-        else:
-            self._values[start:stop] = value
+        self._fill(value, start, stop)
         return True
 
 
@@ -149,10 +152,7 @@ class OneKey(Keys):
         code = self.codes.get(value) if type(value) in KEYS or is_tuple_key(value) else None
         if code is None:
             return False
-        if stop - start == 1:
-            self._items[start] = code
-        else:
-            self._values[start:stop] = code
+        self._fill(code, start, stop)
         return True
 
 

@@ -11,7 +11,7 @@ from streameval import kernels
 from streameval.accumulators.direct import direct_call, flat_extras
 from streameval.accumulators.plan import MAX_ID, Shortcut
 from streameval.errors import InputError
-from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, for_kernels
+from streameval.inputs.arrays import FLOATS, KERNEL_TYPES, READY, for_kernels
 from streameval.inputs.label_values import to_keys
 from streameval.inputs.pairs import read_shapes
 from streameval.inputs.scores import SCORE_RANGE, argmax, to_cube
@@ -96,10 +96,8 @@ class _PairCounter:
 
     def _add_categories(self, truth: Categories, pred: Categories, weights: Any, mask: Any) -> bool:
         actual, predicted = truth.codes, pred.codes
-        if not 0 < len(actual) == len(predicted) or (self.leaf.threshold, self.leaf.class_axis) != (
-            None,
-            None,
-        ):
+        takes_labels = self.leaf.threshold is None and self.leaf.class_axis is None
+        if not (takes_labels and 0 < len(actual) == len(predicted)):
             return False
         name = truth.keys, pred.keys, actual.dtype, predicted.dtype
         if (found := self.by_categories.get(name)) is None:
@@ -203,7 +201,7 @@ class _PairCounter:
             )
         if one_hot or self.for_classes is None or pred.dtype not in FLOATS or pred.shape[axis] != self.width:
             return None
-        in_place = KERNEL_TYPES[pred.dtype] == pred.dtype and (
+        in_place = pred.dtype in READY and (
             pred.flags.c_contiguous
             or np.moveaxis(pred, axis, -1).flags.c_contiguous
             or (pred.ndim == 2 and pred.flags.f_contiguous)
@@ -223,7 +221,7 @@ def _slices_of(flat: Array) -> Predictions:
 
 
 def _is_ready(values: Array) -> bool:
-    return values.flags.c_contiguous and KERNEL_TYPES[values.dtype] == values.dtype
+    return values.flags.c_contiguous and values.dtype in READY
 
 
 def _is_sliceable(values: Array) -> bool:

@@ -18,8 +18,8 @@ from streameval.state.view import View, view_of
 def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snapshot:
     if not plan.windowed and (span is not None or end is not None):
         raise ValueError("span= and end= choose the steps of a Window, and there is none here")
-    if plan.parts[0][0] is plan:
-        return plan.snapshot(view_of(plan.parts[0][1], tallies[0]), None)  # type: ignore[attr-defined]
+    if isinstance(plan, Leaf):
+        return plan.snapshot(view_of(plan.parts[0][1], tallies[0]), None)
     views, now = [], clock.time()
     for (_, layout), tally in zip(plan.parts, tallies, strict=True):
         if layout.steps:

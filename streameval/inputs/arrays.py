@@ -24,6 +24,7 @@ KERNEL_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
     for order in "<>"
     for code in "?bhilqBHIefd"
 }
+READY = frozenset(KERNEL_TYPES.values())  # These need no `for_kernels`.
 FLOATS: dict[np.dtype[Any], Any] = {dtype: dtype.name for dtype in KERNEL_TYPES if dtype.kind == "f"}
 
 _converters: dict[type, Callable[[Any], Values]] = {}

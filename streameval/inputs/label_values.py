@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval import kernels
-from streameval.inputs.arrays import Values, library_of
+from streameval.inputs.arrays import Values, for_kernels, library_of
 from streameval.inputs.batch import EXACT_FLOATS, Rows, first_true, show
 from streameval.state.classes import Label
 from streameval.state.entries import Array
@@ -74,7 +74,7 @@ def to_column(values: Values) -> Column:
     if kind in "uf" and values.dtype.char != "g":
         whole, most = np.empty(values.shape, np.int64), EXACT_FLOATS if kind == "f" else 2**63 - 1
         if kernels.tables.to_whole(
-            (values.astype("f4") if values.itemsize == 2 else values).ravel(), most, whole.ravel()
+            (for_kernels(values) if values.itemsize == 2 else values).ravel(), most, whole.ravel()
         ):
             return Column(whole)
     keys, codes = np.unique(values, return_inverse=True)

@@ -85,7 +85,7 @@ def _torch(tensor: Any, _: Limits) -> Any:
 def _jax(array: Any, _: Limits) -> Any:
     try:
         return array if Jax.is_remote(array) else np.asarray(array)
-    except (TypeError, AttributeError):  # Inside `jit`.
+    except TypeError:  # Inside `jit`.
         return array
 
 

@@ -42,19 +42,18 @@ class Dense(NamedTuple):
 
     def entries(self) -> Entries:
         values = self.values
-        if len(values) <= _FEW_CELLS and self.slots.stop == 1:
-            cells = values[:, 0].nonzero()[0]
-            return Entries(tuple(_grid((1, *self.shape)).take(cells, axis=1)), values.take(cells, axis=0))
         if len(values) < 2**14:
             cells = values[:, 0].nonzero()[0]
         else:
             room = np.empty(len(values), np.int32)
             cells = room[: kernels.tables.occupied(as_counted(values), room)].astype(np.int64)
-        if self.slots.stop == 1:
-            slots, coords = np.zeros(len(cells), np.int64), _unravel(cells, self.shape)
-        else:
+        if self.slots.stop > 1:
             slots, *coords = _unravel(cells, (len(self.slots), *self.shape))
             slots += self.slots.start
+        elif len(values) <= _FEW_CELLS:
+            slots, *coords = _grid((1, *self.shape)).take(cells, axis=1)
+        else:
+            slots, coords = np.zeros(len(cells), np.int64), _unravel(cells, self.shape)
         return Entries((slots, *coords), values.take(cells, axis=0))
 
 
