@@ -1,5 +1,6 @@
 """Every row is counted once or refused, whatever threads, forks, signals and disks do."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -16,6 +17,7 @@ import numpy as np
 import pytest
 
 import streameval as se
+from streameval.kernels.threads import spread
 from tests import streams
 from tests.streams import LEAF, LEAVES, NESTINGS, build, close, counted, draw_rows, fed, figures, named
 
@@ -184,6 +186,7 @@ def test_real_signals_leave_whole_batches(rows):
     accumulator = counted(se.ConfusionMatrix(4), *batch)
     one = counted(accumulator, *batch).compute().matrix // 2
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # Other libraries' callbacks would swallow an interrupt, and the loop would never end.
     try:
         for delay in random.uniform(1e-5, 2e-3, 100):
             with pytest.raises(KeyboardInterrupt):
@@ -195,6 +198,7 @@ def test_real_signals_leave_whole_batches(rows):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
+        gc.enable()
 
 
 @over([(LEAF, name) for name in LEAVES] + [(nesting, "learnt-text") for nesting in NESTINGS[1:]])
@@ -327,3 +331,22 @@ def test_a_signal_handler_may_read_in_the_middle_of_an_update(nesting, size, clo
         signal.signal(signal.SIGVTALRM, before)
     assert set(seen) <= {0, 1}
     assert rows() == done
+
+
+def test_an_interrupt_as_the_callers_share_ends_is_raised(monkeypatch):
+    def interrupt(_, event, function):
+        if event == "c_return" and function.__name__ == "put" and counted_shares:
+            raise KeyboardInterrupt
+
+    def work(start, _):
+        if not start:
+            counted_shares.append(start)
+
+    counted_shares = []
+    monkeypatch.setenv("STREAMEVAL_THREADS", "2")
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            spread(work, 2, 1)
+    finally:
+        sys.setprofile(None)

@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from functools import partial
 from typing import Any
 
 _living: dict[int, weakref.ref[Any]] = {}
@@ -10,8 +11,8 @@ _forking = threading.local()
 
 
 def watch(accumulator: Any) -> None:
-    key, forget = id(accumulator), _living.pop
-    _living[key] = weakref.ref(accumulator, lambda _: forget(key, None))
+    # The callback runs no Python code, in which an interrupt would be swallowed.
+    _living[id(accumulator)] = weakref.ref(accumulator, partial(_living.pop, id(accumulator)))
 
 
 def _accumulators() -> list[Any]:

@@ -59,10 +59,12 @@ def spread(work: Callable[[int, int], Result], size: int, least: int) -> list[Re
         outcomes: list[SimpleQueue[tuple[Any, BaseException | None]]] = [SimpleQueue() for _ in range(shares)]
 
         def run(share: int) -> None:
+            outcome: tuple[Any, BaseException | None]
             try:
-                outcomes[share].put((work(size * share // shares, size * (share + 1) // shares), None))
+                outcome = work(size * share // shares, size * (share + 1) // shares), None
             except BaseException as error:
-                outcomes[share].put((None, error))
+                outcome = None, error
+            outcomes[share].put(outcome)  # Once: an interrupt that followed a result would never be read.
 
         for share in range(1, shares):
             _pool.jobs.put(partial(run, share))
