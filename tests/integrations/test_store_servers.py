@@ -16,8 +16,8 @@ import redis
 
 import streameval as se
 from tests.integrations import local
-from tests.test_store import *  # noqa: F403
-from tests.test_store import eventually, rows_of, tally
+from tests.store.test_store import *  # noqa: F403
+from tests.store.test_store import eventually, rows_of, tally
 
 
 @pytest.fixture(params=["redis", "s3"])
@@ -144,7 +144,7 @@ def test_passwords_are_never_shown(tmp_path, caplog):
 
 FULL_DISK = """
 import errno, os, pytest, streameval as se
-from tests.test_store import eventually, publish_and_close, rows_of, tally
+from tests.store.test_store import eventually, publish_and_close, rows_of, tally
 
 store, matrix = se.Store(os.environ["DISK"]), se.ConfusionMatrix()
 publish_and_close(store, "closed")

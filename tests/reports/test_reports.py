@@ -18,7 +18,7 @@ import streameval as se
 from streameval.snapshots import html
 from tests.report_subjects import CASES, KINDS, subjects
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 LEAVES = KINDS[:5]
 
 

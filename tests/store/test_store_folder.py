@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import streameval as se
-from tests.test_store import NEVER, eventually, fork, publish_and_close, rows_of, run_script, tally
+from tests.store.test_store import NEVER, eventually, fork, publish_and_close, rows_of, run_script, tally
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

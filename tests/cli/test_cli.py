@@ -16,7 +16,7 @@ import streameval as se
 from streameval.cli.failures import one_line
 from tests.command import COMMAND, refusal, report, run, spawn, words
 
-IRIS = Path(__file__).parents[1] / "examples" / "iris_predictions.csv"
+IRIS = Path(__file__).parents[2] / "examples" / "iris_predictions.csv"
 HOSTILE = ["<script>", 'a"b\n', "$x^2$", "[red]", "\x1b[31m"]
 
 

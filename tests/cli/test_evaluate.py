@@ -13,7 +13,7 @@ from sklearn import metrics
 import streameval as se
 from tests.command import COMMAND, refusal, report, run, spawn, words
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 IRIS = ROOT / "examples" / "iris_predictions.csv"
 HPC_SCORES = "--truth obs --score VF --score F --score M --score L"
 SCORE_METRICS = {

@@ -143,7 +143,7 @@ def test_rounding_up(float_type):
 
 
 def test_the_example_meets_its_precision():
-    example = Path(__file__).parents[1] / "examples" / "threshold.py"
+    example = Path(__file__).parents[2] / "examples" / "threshold.py"
     output = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
     (_, fp), (fn, tp) = json.loads(output[output.index("[[") :])
     assert tp / (tp + fp) >= 0.9 and tp + fn == 174

@@ -14,7 +14,9 @@ from streameval.accumulators import merge_bytes
 from tests.fuzz import sealed, use_or_refuse
 from tests.streams import LEAVES, NESTINGS, close, figures, named, words
 
-GOLDEN = msgpack.unpackb(zlib.decompress((Path(__file__).parent / "golden/format-1.msgpack.z").read_bytes()))
+GOLDEN = msgpack.unpackb(
+    zlib.decompress((Path(__file__).parents[1] / "golden/format-1.msgpack.z").read_bytes())
+)
 
 
 def said_by(accumulator):
