@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from streameval import reports  # noqa: F401  # It lets snapshots print and plot themselves.
 from streameval.accumulators import (
     Accumulator,
     Calibration,

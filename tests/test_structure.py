@@ -16,6 +16,7 @@ LAYERS = [
     "__init__",
     *CLIENTS,
     "accumulators",
+    "reports",
     "snapshots",
     "metrics",
     "inputs",
@@ -51,7 +52,20 @@ def test_imports_point_down():
             for other in imported_layers(source)
             if other not in allowed
         ]
-    assert upward == []
+    assert set(upward) == {("snapshots/html.py", "reports")}  # An address in the manual, and nothing more.
+
+
+def test_snapshots_and_reports_form_no_cycle():
+    assert not [
+        source for source in PACKAGE.rglob("*.py") if "snapshots.html" in source.read_text(encoding="utf-8")
+    ]
+    shown = modules_after("import streameval as se; m = se.TopK(2).compute(); str(m), m.to_html()")
+    assert "streameval.reports.html" in shown and "streameval.snapshots.html" not in shown
+
+
+def test_reports_are_imported_on_first_use():
+    loaded = modules_after("import streameval as se; se.TopK(2).compute().to_dict()")
+    assert not [name for name in loaded if name.startswith("streameval.reports.")]
 
 
 def modules_after(code, *arguments):

@@ -32,6 +32,8 @@ _BLOCK = 2**16  # Rows whose measures stay in the cache.
 class Calibration(Accumulator[CalibrationSnapshot]):
     """Compares confidence with outcomes: of the positive class for two classes, of the top one for more."""
 
+    snapshot_type = CalibrationSnapshot
+
     def __init__(
         self,
         labels: Any = 2,

@@ -40,6 +40,8 @@ class ConfusionMatrix(Accumulator[ConfusionSnapshot]):
     classes on that axis. With `unknown="miss"`, an undeclared or missing prediction is a miss.
     """
 
+    snapshot_type = ConfusionSnapshot
+
     def __init__(
         self,
         labels: Any = None,

@@ -39,6 +39,8 @@ _BINS_IN_ALL = 400_000
 class Curves(Accumulator[CurvesSnapshot]):
     """Histograms of scores by outcome: exact up to `max_bins` distinct scores a class, then with bounds."""
 
+    snapshot_type = CurvesSnapshot
+
     def __init__(
         self,
         labels: Any = 2,

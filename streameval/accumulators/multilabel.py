@@ -39,6 +39,8 @@ class MultilabelConfusionMatrix(Accumulator[MultilabelSnapshot]):
     number or one a label, `y_pred` holds scores. Cells whose truth is `ignore_index` are left out.
     """
 
+    snapshot_type = MultilabelSnapshot
+
     def __init__(
         self,
         labels: Any,

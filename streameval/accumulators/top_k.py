@@ -24,6 +24,8 @@ from streameval.state.view import View
 class TopK(Accumulator[TopKSnapshot]):
     """Counts the true class's rank among the scores, up to `k`. Ties go to the lowest class index."""
 
+    snapshot_type = TopKSnapshot
+
     def __init__(
         self,
         k: int,

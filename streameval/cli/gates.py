@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from streameval.cli.failures import Failure, printable
+from streameval.snapshots import walk
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 
@@ -43,14 +44,12 @@ def _value(snapshot: Any, name: str) -> float:
     """A flat name's value. `member/` may be left out where only one member of a collection has the name."""
     if name == "count":
         return snapshot.count
-    try:
+    with suppress(KeyError):
         return snapshot.value(name)
-    except KeyError:
-        names = snapshot.names()
     values = {}
-    for member in dict.fromkeys(known.rpartition("/")[0] for known in names if "/" in known):
+    for member in walk(snapshot):
         with suppress(KeyError):
-            values[f"{member}/{name}"] = snapshot.value(f"{member}/{name}")
+            values[member.prefix + name] = snapshot.value(member.prefix + name)
     if len(values) > 1:
         raise Failure(f"--require {name!r} may be {' or '.join(values)}; name one")
     return values.popitem()[1] if values else snapshot.value(name)

@@ -5,7 +5,7 @@ import math
 from datetime import datetime
 from typing import Any
 
-from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Snapshot
+from streameval.snapshots import Snapshot, walk
 
 
 def to_document(snapshot: Snapshot, groups: bool = True) -> dict[str, Any]:
@@ -14,18 +14,18 @@ def to_document(snapshot: Snapshot, groups: bool = True) -> dict[str, Any]:
     if snapshot.start is not None:
         document |= {"start": snapshot.start, "end": snapshot.end, "expired": snapshot.expired}
     document["metrics"] = snapshot.to_dict(per_class=True)
-    if groups and (listed := _groups(snapshot, "")):
+    if groups and (listed := _groups(snapshot)):
         document["groups"] = listed
     return document
 
 
-def _groups(snapshot: Snapshot, path: str) -> list[dict[str, Any]]:
-    if isinstance(snapshot, CollectionSnapshot):
-        return [group for name, member in snapshot.items() for group in _groups(member, f"{path}/{name}")]
-    if not isinstance(snapshot, GroupedSnapshot):
-        return []
-    member = {"member": path[1:]} if path else {}
-    return [{"key": key} | member | to_document(group) for key, group in snapshot.items()]
+def _groups(snapshot: Snapshot) -> list[dict[str, Any]]:
+    return [
+        {"key": key} | ({"member": "/".join(member.path)} if member.path else {}) | to_document(group)
+        for member in walk(snapshot, totals=False)
+        if member.grouped
+        for key, group in member.snapshot.items()
+    ]
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -110,7 +110,7 @@ class Output:
 
 
 def _page(snapshot: Snapshot, steps: Series | None, remarks: Sequence[str]) -> bytes:
-    from streameval.snapshots import blocks, html
+    from streameval.reports import blocks, html
 
     body = html.render(map(blocks.Note, remarks)) + html.fragment(snapshot)
     return html.page(body + (html.fragment(steps) if steps else "")).encode()

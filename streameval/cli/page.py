@@ -1,7 +1,7 @@
 """The live page: the report of one name, between the list of names and its writers."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from itertools import takewhile
@@ -10,8 +10,9 @@ from urllib.parse import urlencode
 
 from streameval.durations import to_microseconds, to_text
 from streameval.integrations._poller import Poll, Reading, by_urgency, state_of
-from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Series, Snapshot, charts, html, reports
-from streameval.snapshots.blocks import Block, Heading, Headlines, Note, Table, cell, words
+from streameval.reports import charts, contents, html
+from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, cell, words
+from streameval.snapshots import Series, Snapshot, walk
 from streameval.store import Writer
 
 MAX_POINTS = 60  # In a chart over time; each interval may take thousands of resamples.
@@ -69,7 +70,7 @@ def _links(readings: Mapping[str, Reading], chosen: str | None) -> Iterator[str]
         yield f'<a href="?{link}"{marks}><b>{escape(words(name))}</b><small>{escape(status)}</small></a>'
 
 
-def _report(reading: Reading) -> Iterator[Block]:
+def _report(reading: Reading) -> Iterator[ReportBlock]:
     snapshot, accumulator = reading.snapshot, reading.accumulator
     if snapshot is None:
         return
@@ -85,7 +86,7 @@ def _report(reading: Reading) -> Iterator[Block]:
         else:
             recent = list(series[-MAX_POINTS:])
             whole = recent if len(series) <= MAX_POINTS else _pooled(accumulator, series)
-    yield from _section(snapshot, recent, whole, "")
+    yield from _sections(snapshot, recent, whole)
 
 
 def _pooled(accumulator: Any, series: Series) -> list[Snapshot]:
@@ -95,32 +96,45 @@ def _pooled(accumulator: Any, series: Series) -> list[Snapshot]:
     return [accumulator.compute(span, last.end - back * span) for back in range(len(series) // steps)][::-1]
 
 
-def _section(snapshot: Snapshot, recent: list[Any], whole: list[Any], path: str) -> Iterator[Block]:
-    """The usual report, in a monitor's order: the values, how they have moved, the details, the groups."""
-    if isinstance(snapshot, CollectionSnapshot):
-        for key, member in snapshot.items():
-            yield Heading(path + words(key))
-            own = ([step[key] for step in steps if key in step] for steps in (recent, whole))
-            yield from _section(member, next(own), next(own), f"{path}{words(key)} / ")
-    elif isinstance(snapshot, GroupedSnapshot):
-        yield from _section(snapshot.total, [s.total for s in recent], [s.total for s in whole], path)
-        if snapshot.count:
-            yield Heading(f"{path}By group")
-            yield from takewhile(lambda block: not isinstance(block, Heading), reports.report(snapshot, True))
-    else:
-        blocks = list(reports.report(snapshot, True))
-        top = list(takewhile(lambda block: isinstance(block, Note | Headlines), blocks))
-        yield from top
-        if recent:
-            names, each = snapshot.headlines(), whole[-1].end - whole[-1].start
-            each = f"{each:,} rows" if isinstance(each, int) else to_text(to_microseconds(each, "step"))
-            yield charts.over_time(Series(recent), names[0])
-            yield charts.over_time(Series(whole), names, None)._replace(title=f"Headline values, each {each}")
-            yield charts.over_time(Series(whole), "count", None)._replace(title=f"Rows, each {each}")
-        yield from blocks[len(top) :]
+def _sections(snapshot: Snapshot, recent: list[Snapshot], whole: list[Snapshot]) -> Iterator[ReportBlock]:
+    """A section for each member, and one for each grouping."""
+    recent_steps, whole_steps = _by_member(recent), _by_member(whole)
+    for member in walk(snapshot):
+        titles = [words(name) for name in member.path]
+        if not member.grouped:
+            if titles:
+                yield Heading(" / ".join(titles))
+            yield from _section(member.snapshot, recent_steps[member.path], whole_steps[member.path])
+        elif member.snapshot.count:
+            yield Heading(" / ".join([*titles, "By group"]))
+            blocks = contents.report(member.snapshot, True)
+            yield from takewhile(lambda block: not isinstance(block, Heading), blocks)
 
 
-def _writers(writers: Sequence[Writer]) -> Iterator[Block]:
+def _by_member(steps: list[Snapshot]) -> dict[tuple[str, ...], list[Snapshot]]:
+    found = defaultdict(list)
+    for step in steps:
+        for member in walk(step):
+            if not member.grouped:
+                found[member.path].append(member.snapshot)
+    return found
+
+
+def _section(snapshot: Snapshot, recent: list[Any], whole: list[Any]) -> Iterator[ReportBlock]:
+    """The usual report, in a monitor's order: the values, how they have moved, the details."""
+    blocks = list(contents.report(snapshot, True))
+    top = list(takewhile(lambda block: isinstance(block, Note | Headlines), blocks))
+    yield from top
+    if recent:
+        names, each = snapshot.headlines(), whole[-1].end - whole[-1].start
+        each = f"{each:,} rows" if isinstance(each, int) else to_text(to_microseconds(each, "step"))
+        yield charts.over_time(Series(recent), names[0])
+        yield charts.over_time(Series(whole), names, None)._replace(title=f"Headline values, each {each}")
+        yield charts.over_time(Series(whole), "count", None)._replace(title=f"Rows, each {each}")
+    yield from blocks[len(top) :]
+
+
+def _writers(writers: Sequence[Writer]) -> Iterator[ReportBlock]:
     def state(writer: Writer) -> str:
         return "silent" if not writer.closed and writer.age > SILENT_AFTER else state_of(writer)
 
@@ -131,4 +145,4 @@ def _writers(writers: Sequence[Writer]) -> Iterator[Block]:
     title = ", ".join(f"{count:,} {kind}" for kind, count in Counter(map(state, writers)).items())
     title += f"; {len(shown)} are shown" * (len(shown) < len(writers))
     yield Heading("Writers")
-    yield Table(title, ("writer", "state", "last write"), rows)
+    yield DataTable(title, ("writer", "state", "last write"), rows)

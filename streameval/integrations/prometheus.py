@@ -20,7 +20,7 @@ from streameval.integrations._poller import (
     reading_of,
     state_of,
 )
-from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Snapshot
+from streameval.snapshots import GroupedSnapshot, Snapshot, walk
 from streameval.store import Store, Writer
 
 MAX_SERIES = 1000
@@ -123,7 +123,7 @@ def _of_name(name: str, reading: Reading, max_series: int) -> Iterator[Sample]:
     parts = list(_of_writers(reading.writers))
     if reading.snapshot is not None:
         # A shard that is written again may hold fewer rows, and Prometheus would take that for a restart.
-        parts += _of_snapshot(reading.snapshot, "", not any(writer.shard for writer in reading.writers))
+        parts += _of_snapshot(reading.snapshot, not any(writer.shard for writer in reading.writers))
     samples = [part for part in parts if isinstance(part, Sample)]
     samples += _capped([part for part in parts if isinstance(part, Detail)], max_series)
     for sample in samples:
@@ -156,16 +156,13 @@ def _of_writers(writers: Sequence[Writer]) -> Iterator[Sample | Detail]:
     yield Detail(by_urgency(writers), 1, age)
 
 
-def _of_snapshot(snapshot: Snapshot, path: str, only_grows: bool) -> Iterator[Sample | Detail]:
-    """`path` is what a collection puts in front of this snapshot's flat names."""
-    if isinstance(snapshot, CollectionSnapshot):
-        for key, member in snapshot.items():
-            yield from _of_snapshot(member, f"{path}{key}/", only_grows)
-    elif isinstance(snapshot, GroupedSnapshot):
-        yield from _of_snapshot(snapshot.total, path, only_grows)
-        yield _of_groups(snapshot, path)
-    else:
-        only_grows &= snapshot.start is None
+def _of_snapshot(whole: Snapshot, rows_stay: bool) -> Iterator[Sample | Detail]:
+    for member in walk(whole):
+        snapshot, path = member.snapshot, member.prefix
+        if member.grouped:
+            yield _of_groups(snapshot, path)
+            continue
+        only_grows = rows_stay and snapshot.start is None
         yield from _headlines(snapshot, snapshot, path)
         if only_grows:
             yield Sample("cumulative_rows_total", "All the rows counted.", _member(path), snapshot.count)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from streameval.metrics.arithmetic import TINY, add_up, divide, lazy, mean, sum_into
-from streameval.metrics.ratios import Outcomes
+from streameval.metrics.ratios import ClassOutcomes
 from streameval.state.entries import Array
 
 
-class Pairs(Outcomes):
+class PairOutcomes(ClassOutcomes):
     """The outcomes of (truth, pred) cells. `whole_numbers` says that sums neither cancel nor overflow."""
 
     def __init__(self, truth: Array, pred: Array, weight: Array, size: int, whole_numbers: bool) -> None:
@@ -51,7 +51,7 @@ class Pairs(Outcomes):
     @lazy
     def moments(self) -> tuple[Any, Any, Any, Any]:
         """The covariance of truth and prediction, their variances, and the disagreement due to chance."""
-        c: Outcomes = self
+        c: ClassOutcomes = self
         if self._count < 2**26:  # The products are exact, so they may cancel.
             total, true, predicted = self._count, self.true, self.predicted
             square, by_chance = total * total, true.dot(predicted)
@@ -74,11 +74,11 @@ class Pairs(Outcomes):
         )
 
 
-def accuracy(c: Pairs) -> Any:
+def accuracy(c: PairOutcomes) -> Any:
     return divide(add_up(c.tp), c.total)
 
 
-def mcc(c: Pairs) -> Any:
+def mcc(c: PairOutcomes) -> Any:
     covariance, of_truth, of_pred, _ = c.moments
     # Not the root of the product, which can underflow and can miss an exact 1.
     if c.weight.ndim == 1:
@@ -89,7 +89,7 @@ def mcc(c: Pairs) -> Any:
     return value if c.weight.ndim == 1 else np.clip(value, -1, 1)
 
 
-def kappa(c: Pairs) -> Any:
+def kappa(c: PairOutcomes) -> Any:
     covariance, _, _, by_chance = c.moments
     return divide(covariance, by_chance)
 
@@ -114,5 +114,5 @@ def weighted_kappa(truth: Array, pred: Array, weight: Array, classes: int, power
     return 1 - divide(observed, expected)
 
 
-def balanced_accuracy(c: Outcomes, kept: Array) -> Any:
+def balanced_accuracy(c: ClassOutcomes, kept: Array) -> Any:
     return mean(c.tp / np.maximum(c.true, TINY), kept * (c.true > 0))

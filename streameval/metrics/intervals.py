@@ -13,7 +13,7 @@ import numpy as np
 
 from streameval.metrics import curves
 from streameval.metrics.arithmetic import TINY, add_up, divide, mean, sum_into
-from streameval.metrics.ratios import Formula, Outcomes
+from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.state.entries import Array
 
 Evaluate = Callable[[Array], Any]  # From resamples × cells to a value for each resample.
@@ -123,7 +123,7 @@ def of_mean(scores: Array, values: Array, possible: tuple[float, float], level: 
     )
 
 
-def design_effect(formula: Formula, row_outcomes: Outcomes, rows: Array, table: Array) -> float:
+def design_effect(formula: Formula, row_outcomes: ClassOutcomes, rows: Array, table: Array) -> float:
     """How many times more a pooled ratio varies than if the labels of a row were independent; at least 1."""
     part, whole, _ = formula(row_outcomes)
     weight, cell_weight = (
@@ -132,7 +132,7 @@ def design_effect(formula: Formula, row_outcomes: Outcomes, rows: Array, table: 
     )
     value = divide(add_up(part * weight), add_up(whole * weight), 0)
     actual = add_up(divide(weight**2, effective_rows(rows), 0) * (part - value * whole) ** 2)
-    part, whole, _ = formula(Outcomes.of_table(np.eye(4)))
+    part, whole, _ = formula(ClassOutcomes.of_table(np.eye(4)))
     residual = part - value * whole
     residual = residual - add_up(residual * cell_weight)[:, None]
     independent = (divide(cell_weight**2, effective_rows(table), 0) * residual**2).sum()

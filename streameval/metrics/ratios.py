@@ -10,7 +10,7 @@ from streameval.metrics.arithmetic import TINY, add_up, divide, lazy, mean
 from streameval.state.entries import Array
 
 
-class Outcomes:
+class ClassOutcomes:
     """The weight of each class's true and false positives and negatives."""
 
     def __init__(self, tp: Array, fp: Array, fn: Array, tn: Array) -> None:
@@ -18,12 +18,12 @@ class Outcomes:
         self.true, self.predicted = tp + fn, tp + fp
 
     @classmethod
-    def of_table(cls, table: Array) -> "Outcomes":
+    def of_table(cls, table: Array) -> "ClassOutcomes":
         """From (tn, fp, fn, tp) on the last axis."""
         return cls(table[..., 3], table[..., 1], table[..., 2], table[..., 0])
 
-    def map(self, function: Callable[[Array], Array]) -> "Outcomes":
-        return Outcomes(function(self.tp), function(self.fp), function(self.fn), function(self.tn))
+    def map(self, function: Callable[[Array], Array]) -> "ClassOutcomes":
+        return ClassOutcomes(function(self.tp), function(self.fp), function(self.fn), function(self.tn))
 
     @lazy
     def present(self) -> Array:
@@ -34,20 +34,20 @@ class Outcomes:
 
 # The part, the whole, and the truth that gave the model a chance: with some, 0/0 is 0; with none, NaN.
 Ratio = tuple[Array, Array, Array]
-Formula = Callable[[Outcomes], Ratio]
+Formula = Callable[[ClassOutcomes], Ratio]
 
 
-def precision(c: Outcomes) -> Ratio:
+def precision(c: ClassOutcomes) -> Ratio:
     """The share of a class's predictions that were right: tp / (tp + fp)."""
     return c.tp, c.predicted, c.true
 
 
-def recall(c: Outcomes) -> Ratio:
+def recall(c: ClassOutcomes) -> Ratio:
     """The share of a class's rows that were found: tp / (tp + fn)."""
     return c.tp, c.true, c.true
 
 
-def f1(c: Outcomes) -> Ratio:
+def f1(c: ClassOutcomes) -> Ratio:
     """The harmonic mean of precision and recall: 2 tp / (2 tp + fp + fn)."""
     return c.tp + c.tp, c.true + c.predicted, c.true
 
@@ -60,29 +60,29 @@ def fbeta(beta: float) -> Formula:
     return lambda c: (c.tp, c.tp + of_fn * c.fn + of_fp * c.fp, c.true)
 
 
-def jaccard(c: Outcomes) -> Ratio:
+def jaccard(c: ClassOutcomes) -> Ratio:
     """Intersection over union: tp / (tp + fp + fn)."""
     return c.tp, c.true + c.fp, c.true
 
 
-def specificity(c: Outcomes) -> Ratio:
+def specificity(c: ClassOutcomes) -> Ratio:
     """The share of other rows that were kept out of the class: tn / (tn + fp)."""
     negatives = c.tn + c.fp
     return c.tn, negatives, negatives
 
 
-def npv(c: Outcomes) -> Ratio:
+def npv(c: ClassOutcomes) -> Ratio:
     """Negative predictive value: tn / (tn + fn)."""
     return c.tn, c.tn + c.fn, c.tn + c.fp
 
 
-def fpr(c: Outcomes) -> Ratio:
+def fpr(c: ClassOutcomes) -> Ratio:
     """False positive rate: fp / (fp + tn)."""
     negatives = c.tn + c.fp
     return c.fp, negatives, negatives
 
 
-def fnr(c: Outcomes) -> Ratio:
+def fnr(c: ClassOutcomes) -> Ratio:
     """False negative rate: fn / (fn + tp)."""
     return c.fn, c.true, c.true
 

@@ -6,7 +6,7 @@ from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Ranked, Series
+from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, Series, walk
 from streameval.snapshots.registry import Metric, UnknownName
 from streameval.snapshots.top_k import TopKSnapshot
 
@@ -19,6 +19,7 @@ __all__ = [
     "CutSnapshot",
     "GroupedSnapshot",
     "Interval",
+    "Member",
     "Metric",
     "MultilabelSnapshot",
     "Period",
@@ -30,4 +31,5 @@ __all__ = [
     "Snapshot",
     "TopKSnapshot",
     "UnknownName",
+    "walk",
 ]

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from streameval.metrics.arithmetic import lazy
+from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import Metric, Query, UnknownName, declared_in, metric
 from streameval.state.classes import Classes, Label
 
@@ -27,35 +28,7 @@ class Interval(NamedTuple):
     high: float
 
 
-class Shown:
-    """Text, HTML and plots, each imported on first use."""
-
-    def __str__(self) -> str:
-        from streameval.snapshots import reports, text
-
-        return text.render(reports.report(self, False))
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
-        from streameval.snapshots import html
-
-        return f"<style>{html.STYLE}</style>{html.fragment(self)}"
-
-    def to_html(self, title: str = "streameval") -> str:
-        """The report as one self-contained page. It is ASCII, so any encoding will save it."""
-        from streameval.snapshots import html
-
-        return html.page(html.fragment(self), title).encode("ascii", "xmlcharrefreplace").decode()
-
-    def _draw(self, ax: "Axes | None", *args: Any) -> "Axes":
-        from streameval.snapshots import charts, plots
-
-        return plots.draw(charts.chart(self, *args), ax)
-
-
-class Snapshot(Shown):
+class Snapshot(Displayable):
     """The metrics of what an accumulator had counted at one moment."""
 
     _metrics: ClassVar[dict[str, Metric]]
@@ -160,11 +133,11 @@ class Snapshot(Shown):
     def _count(self) -> int:
         raise NotImplementedError
 
-    def _find(self, name: str) -> tuple["Leaf", Query]:
+    def _find(self, name: str) -> tuple["KindSnapshot", Query]:
         raise NotImplementedError
 
 
-class Leaf(Snapshot):
+class KindSnapshot(Snapshot):
     """A snapshot with metrics of its own. `snapshot["f1_macro"]` looks one up."""
 
     _averages: tuple[str, ...] = ()
@@ -187,7 +160,7 @@ class Leaf(Snapshot):
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         return [declared.name]
 
-    def _find(self, name: str) -> tuple["Leaf", Query]:
+    def _find(self, name: str) -> tuple["KindSnapshot", Query]:
         head, slash, label = str(name).partition("/")
         stem, _, suffix = head.rpartition("_")
         if declared := self._metrics.get(head):
@@ -218,7 +191,7 @@ class Leaf(Snapshot):
         return self.count
 
 
-class Labelled(Leaf):
+class LabelledSnapshot(KindSnapshot):
     """A snapshot with classes, which `label=` picks by name, or by id where there is no such name."""
 
     _classes: Classes

@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval.metrics import calibration
 from streameval.metrics.arithmetic import divide, frozen, lazy, sum_into
-from streameval.snapshots.base import Leaf, Period
+from streameval.snapshots.base import KindSnapshot, Period
 from streameval.snapshots.registry import metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries, sum_by
@@ -24,7 +24,7 @@ class ReliabilityCurve(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
-class CalibrationSnapshot(Leaf):
+class CalibrationSnapshot(KindSnapshot):
     """Sums over equal bins of the positive class's probability; with more classes, the top class's."""
 
     bins: int

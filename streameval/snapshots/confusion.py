@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from streameval.metrics import confusion, intervals
 from streameval.metrics.arithmetic import divide, frozen, lazy, mean
-from streameval.metrics.confusion import Pairs
+from streameval.metrics.confusion import PairOutcomes
 from streameval.snapshots.base import Period
-from streameval.snapshots.per_class import ROWS_TO_SEE_EVERY_CLASS, PerClass
+from streameval.snapshots.per_class import ROWS_TO_SEE_EVERY_CLASS, PerClassSnapshot
 from streameval.snapshots.registry import Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries, concatenate
@@ -29,7 +29,7 @@ class Confusion(NamedTuple):
     count: float  # type: ignore[assignment]
 
 
-class ConfusionSnapshot(PerClass):
+class ConfusionSnapshot(PerClassSnapshot):
     """Counts of (truth, prediction) pairs. A prediction past the last class is an abstention."""
 
     _pairs: Entries
@@ -128,10 +128,10 @@ class ConfusionSnapshot(PerClass):
         return ["accuracy", *self._headline_ratios(), "mcc"] + ["coverage"] * abstained
 
     @lazy
-    def _outcomes(self) -> Pairs:  # type: ignore[override]
+    def _outcomes(self) -> PairOutcomes:  # type: ignore[override]
         (truth, pred), weight = self._pairs.coords, self._pairs.weight
         size = len(self._classes.labels)
-        return Pairs(truth, pred, weight.astype(np.float64), size, weight.dtype.kind == "i")
+        return PairOutcomes(truth, pred, weight.astype(np.float64), size, weight.dtype.kind == "i")
 
     @property
     def _weighted(self) -> bool:  # type: ignore[override]
@@ -167,7 +167,7 @@ class ConfusionSnapshot(PerClass):
         extra = intervals.row_weight(by_class, overall)[rows] * (cells.rows == 0)
 
         def evaluate(table: Array) -> Array:
-            outcomes = Pairs(rows, columns, table, len(slots), whole_numbers=False)
+            outcomes = PairOutcomes(rows, columns, table, len(slots), whole_numbers=False)
             return query(
                 self._replace(_pairs=cells, _slots=slots, _outcomes=outcomes, _averaged=self._averaged)
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from streameval.metrics import curves, intervals
 from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
-from streameval.snapshots.base import Interval, Labelled, Period
+from streameval.snapshots.base import Interval, LabelledSnapshot, Period
 from streameval.snapshots.cuts import Cuts, CutSnapshot
 from streameval.snapshots.histogram import Histogram
 from streameval.snapshots.registry import Metric, Query, metric
@@ -34,7 +34,7 @@ class PrCurve(NamedTuple):
     thresholds: Array
 
 
-class CurvesSnapshot(Labelled):
+class CurvesSnapshot(LabelledSnapshot):
     """Histograms of scores by outcome: the positive class's for two classes, else one a class."""
 
     _averages = ("macro", "micro", "weighted")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval.metrics.arithmetic import lazy
-from streameval.metrics.confusion import Pairs
+from streameval.metrics.confusion import PairOutcomes
 from streameval.metrics.curves import at_or_above
 from streameval.snapshots.base import Period
 from streameval.snapshots.confusion import ConfusionSnapshot
@@ -82,7 +82,7 @@ class Cuts:
         """All cuts at once: its metrics are arrays."""
         weight = self._cells(np.stack([self.histogram.negative, self.histogram.positive]))
         pairs = Entries((self.truth, self.pred), np.ones((4, 1), np.int64))
-        outcomes = Pairs(self.truth, self.pred, weight, 2, not self.histogram.bins.weighted)
+        outcomes = PairOutcomes(self.truth, self.pred, weight, 2, not self.histogram.bins.weighted)
         return ConfusionSnapshot(self.classes, pairs)._replace(_outcomes=outcomes)
 
     @lazy

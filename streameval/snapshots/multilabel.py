@@ -7,11 +7,11 @@ import numpy as np
 
 from streameval.metrics import intervals, ratios
 from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
-from streameval.metrics.ratios import Formula, Outcomes
+from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import (
     ROWS_TO_SEE_EVERY_CLASS,
-    PerClass,
+    PerClassSnapshot,
     checked_zero_division,
     formula_of,
 )
@@ -26,7 +26,7 @@ IGNORED = 0  # As a coordinate of `cells`; then fp, fn and tp.
 NEED_TRUE_NEGATIVES = ("specificity", "npv", "fpr")
 
 
-class MultilabelSnapshot(PerClass):
+class MultilabelSnapshot(PerClassSnapshot):
     """Each label's outcomes, and how many rows had each number of (tp, fp, fn)."""
 
     _averages = ("macro", "micro", "weighted", "samples")
@@ -89,17 +89,17 @@ class MultilabelSnapshot(PerClass):
         return table
 
     @lazy
-    def _outcomes(self) -> Outcomes:  # type: ignore[override]
-        return Outcomes.of_table(self._table[:, :, int(self._weighted)].astype(np.float64))
+    def _outcomes(self) -> ClassOutcomes:  # type: ignore[override]
+        return ClassOutcomes.of_table(self._table[:, :, int(self._weighted)].astype(np.float64))
 
     @lazy
     def _has_ignored_cells(self) -> bool:
         return bool((self._cells.coords[1] == IGNORED).any())
 
     @lazy
-    def _row_outcomes(self) -> Outcomes:
+    def _row_outcomes(self) -> ClassOutcomes:
         tp, fp, fn = (axis.astype(np.float64) for axis in self._rows.coords)
-        return Outcomes(tp, fp, fn, len(self._classes.labels) - tp - fp - fn)
+        return ClassOutcomes(tp, fp, fn, len(self._classes.labels) - tp - fp - fn)
 
     def _count(self) -> int:
         return int(self._rows.rows.sum())
@@ -148,7 +148,7 @@ class MultilabelSnapshot(PerClass):
         together = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)
 
         def evaluate(weight: Array) -> Array:
-            outcomes = Outcomes.of_table(weight.reshape(len(weight), -1, 4))
+            outcomes = ClassOutcomes.of_table(weight.reshape(len(weight), -1, 4))
             return query(self._replace(_outcomes=outcomes))
 
         many = average in ("macro", "weighted") and self._kept.sum() >= intervals.MANY_CLASSES
@@ -164,6 +164,6 @@ class MultilabelSnapshot(PerClass):
         return names
 
 
-def _hamming(c: Outcomes) -> ratios.Ratio:
+def _hamming(c: ClassOutcomes) -> ratios.Ratio:
     cells = c.true + c.fp + c.tn
     return c.fp + c.fn, cells, cells

@@ -8,7 +8,8 @@ import numpy as np
 
 from streameval.metrics.arithmetic import lazy
 from streameval.metrics.intervals import wilson
-from streameval.snapshots.base import Leaf, Period, Shown, Snapshot
+from streameval.snapshots.base import KindSnapshot, Period, Snapshot
+from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import Query, UnknownName
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     def _count(self) -> int:
         return self.total.count
 
-    def _find(self, name: str) -> tuple[Leaf, Query]:
+    def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         return self.total._find(name)
 
 
@@ -169,27 +170,12 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
 
     def plot(self, *, ax: Any = None) -> Any:
         """Each member's plot, on a sequence of axes or a new figure; a list of the axes."""
-        from streameval.snapshots import plots
-
-        members = list(self._flattened())
-        axes = plots.grid(len(members)) if ax is None else list(np.ravel(ax))
-        if len(axes) < len(members):
-            raise ValueError(f"ax must hold {len(members)} axes, one a member, not {len(axes)}")
-        for (name, member), one in zip(members, axes, strict=False):
-            plots.name(member.plot(ax=one), name)
-        return axes[: len(members)]
-
-    def _flattened(self, prefix: str = "") -> Iterator[tuple[str, Snapshot]]:
-        for name, member in self.items():
-            if isinstance(member, CollectionSnapshot):
-                yield from member._flattened(f"{prefix}{name}/")
-            else:
-                yield prefix + name, member
+        return self._draw(ax)
 
     def _count(self) -> int:
         return max((member.count for member in self.values()), default=0)
 
-    def _find(self, name: str) -> tuple[Leaf, Query]:
+    def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         for key, member in self._members.items():
             if str(name).startswith(f"{key}/"):
                 return member._find(name[len(key) + 1 :])
@@ -197,7 +183,37 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
         raise UnknownName(f"no metric is named {name!r}; names here start with one of {members}")
 
 
-class Series(Shown, Sequence[Any]):
+class Member(NamedTuple):
+    """A snapshot inside a nested one, with the names of the collection members that lead to it."""
+
+    path: tuple[str, ...]
+    snapshot: Any
+
+    @property
+    def prefix(self) -> str:
+        """What the outer snapshot puts in front of this one's flat names."""
+        return "".join(f"{name}/" for name in self.path)
+
+    @property
+    def grouped(self) -> bool:
+        return isinstance(self.snapshot, GroupedSnapshot)
+
+
+def walk(snapshot: Snapshot, *, totals: bool = True, path: tuple[str, ...] = ()) -> Iterator[Member]:
+    """Every snapshot in `snapshot` that is not a collection, in declared order.
+
+    With `totals`, a grouped snapshot comes after the members of its total.
+    """
+    if isinstance(snapshot, CollectionSnapshot):
+        for name, member in snapshot.items():
+            yield from walk(member, totals=totals, path=(*path, name))
+        return
+    if totals and isinstance(snapshot, GroupedSnapshot):
+        yield from walk(snapshot.total, path=path)
+    yield Member(path, snapshot)
+
+
+class Series(Displayable, Sequence[Any]):
     """A window's snapshots, one a step, oldest first."""
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:

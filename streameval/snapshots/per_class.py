@@ -9,8 +9,8 @@ import numpy as np
 
 from streameval.metrics import intervals, ratios
 from streameval.metrics.arithmetic import add_up, frozen, lazy
-from streameval.metrics.ratios import Formula, Outcomes
-from streameval.snapshots.base import Labelled
+from streameval.metrics.ratios import ClassOutcomes, Formula
+from streameval.snapshots.base import LabelledSnapshot
 from streameval.snapshots.registry import Direction, Metric, Query, metric
 from streameval.state.classes import Label
 from streameval.state.entries import Array
@@ -34,7 +34,7 @@ def ratio(formula: Formula, direction: Direction) -> RatioMethod:
     """The method for a formula, with every average, flat name and interval."""
 
     def method(
-        self: "PerClass",
+        self: "PerClassSnapshot",
         *,
         average: Average | None = "binary",
         label: Label | None = None,
@@ -50,7 +50,9 @@ def ratio(formula: Formula, direction: Direction) -> RatioMethod:
 def tally(name: str, side: str, summary: str) -> Any:
     """The method for one of a class's counts. Any average gives their sum."""
 
-    def method(self: "PerClass", *, average: Average | None = "binary", label: Label | None = None) -> Any:
+    def method(
+        self: "PerClassSnapshot", *, average: Average | None = "binary", label: Label | None = None
+    ) -> Any:
         return self._tally(getattr(self._outcomes, side), average, label)
 
     method.__name__ = method.__qualname__ = name
@@ -58,11 +60,11 @@ def tally(name: str, side: str, summary: str) -> Any:
     return metric(None, (0, math.inf), per_class=True, has_interval=False)(method)
 
 
-class PerClass(Labelled):
+class PerClassSnapshot(LabelledSnapshot):
     _averages: tuple[str, ...] = ("macro", "micro", "weighted")
     _selected: Array | None = None
     _slots: Array | None = None  # The positions that `_outcomes` covers, where that is not all of them.
-    _outcomes: Outcomes
+    _outcomes: ClassOutcomes
     _weighted: bool
 
     precision = ratio(ratios.precision, "higher")
@@ -205,7 +207,7 @@ class PerClass(Labelled):
         cells, formula = self._against_rest(position), formula_of(query)
         fill = checked_zero_division(query.options.get("zero_division"))
         return intervals.resampled(
-            lambda table: ratios.each(formula(Outcomes.of_table(table)), fill),
+            lambda table: ratios.each(formula(ClassOutcomes.of_table(table)), fill),
             intervals.weight_of(cells),
             intervals.effective_rows(cells),
             intervals.outcome_row_weights(cells),
@@ -216,7 +218,7 @@ class PerClass(Labelled):
         position = self._class_of(query)
         if position is None:
             return self.count
-        _, whole, chance = formula_of(query)(Outcomes.of_table(self._against_rest(position)[:, 0]))
+        _, whole, chance = formula_of(query)(ClassOutcomes.of_table(self._against_rest(position)[:, 0]))
         return float(whole or chance) / (2 if query.metric.name == "f1" else 1)
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:

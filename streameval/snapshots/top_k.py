@@ -4,14 +4,14 @@ import operator
 
 from streameval.metrics import intervals
 from streameval.metrics.arithmetic import mean
-from streameval.snapshots.base import Leaf, Period
+from streameval.snapshots.base import KindSnapshot, Period
 from streameval.snapshots.registry import Metric, Query, UnknownName, metric
 from streameval.state.entries import Array, Entries
 
 USUAL_RANKS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
-class TopKSnapshot(Leaf):
+class TopKSnapshot(KindSnapshot):
     """Counts of the truth's rank among the scores: 0 is best, and `k` stands for all beyond."""
 
     k: int
@@ -56,7 +56,7 @@ class TopKSnapshot(Leaf):
         ranks = range(1, self.k) if self.k <= 10 else [k for k in USUAL_RANKS if k < self.k]
         return [f"top{k}_accuracy" for k in (*ranks, self.k)]
 
-    def _find(self, name: str) -> tuple[Leaf, Query]:
+    def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         k = str(name).removeprefix("top").removesuffix("_accuracy")
         if name == f"top{k}_accuracy" and k.isdecimal() and 1 <= int(k) <= self.k:
             return self, Query(self._metrics["accuracy"], {"k": int(k)})

@@ -3,24 +3,24 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from streameval.snapshots.blocks import Block, Heading, Headlines, Heat, Note, Table, amount, cell
+from streameval.reports.blocks import DataTable, Heading, Headlines, Heat, Note, ReportBlock, amount, cell
 
 WIDTH = 110
 
 
-def render(blocks: Iterable[Block]) -> str:
+def render(blocks: Iterable[ReportBlock]) -> str:
     return "\n\n".join(map(_block, blocks))
 
 
-def _block(block: Block) -> str:
+def _block(block: ReportBlock) -> str:
     match block:
         case Heading(text):
             return f"== {text} =="
         case Note(text):
             return text
-        case Headlines(readings):
-            return _aligned([(reading.name, cell(reading.value)) for reading in readings])
-        case Table(title, header, rows):
+        case Headlines(values):
+            return _aligned([(item.name, cell(item.value)) for item in values])
+        case DataTable(title, header, rows):
             return f"{title}\n{_aligned([header, *([cell(value) for value in row] for row in rows)])}"
         case Heat():
             return f"{block.title} (rows are truth)\n{_matrix(block)}"

@@ -1,4 +1,4 @@
-"""The parts of a report. `reports` and `charts` make them; `text`, `html` and `plots` draw them."""
+"""The parts of a report. `contents` and `charts` make them; `text`, `html` and `plots` draw them."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Note(NamedTuple):
     text: str
 
 
-class Reading(NamedTuple):
+class NamedValue(NamedTuple):
     name: str
     value: float
     low: float = math.nan
@@ -26,10 +26,10 @@ class Reading(NamedTuple):
 
 
 class Headlines(NamedTuple):
-    readings: Sequence[Reading]
+    values: Sequence[NamedValue]
 
 
-class Table(NamedTuple):
+class DataTable(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -51,7 +51,7 @@ class Line(NamedTuple):
     band: Array | None = None  # Low and high for each point.
 
 
-class Lines(NamedTuple):
+class LineChart(NamedTuple):
     title: str
     x_label: str
     y_label: str
@@ -65,11 +65,11 @@ class Lines(NamedTuple):
 class Ranking(NamedTuple):
     title: str
     x_label: str
-    readings: Sequence[Reading]
+    values: Sequence[NamedValue]
 
 
-Chart = Heat | Lines | Ranking
-Block = Heading | Note | Headlines | Table | Chart
+Chart = Heat | LineChart | Ranking
+ReportBlock = Heading | Note | Headlines | DataTable | Chart
 
 
 def words(value: object, limit: int = 48) -> str:

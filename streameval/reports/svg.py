@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval.snapshots.blocks import COLOURS, Lines, Ranking, cell
+from streameval.reports.blocks import COLOURS, LineChart, Ranking, cell
 from streameval.state.entries import Array
 
 CHARACTER = 7.2  # A generous width, in pixels.
@@ -54,7 +54,7 @@ class Axis(NamedTuple):
         return [i * step for i in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
-def lines(chart: Lines) -> str:
+def lines(chart: LineChart) -> str:
     legend = [(line.name, colour) for line, colour in zip(chart.lines, COLOURS, strict=False) if line.name]
     unit = [[0, 1]] * chart.unit
     bands = [line.band for line in chart.lines if line.band is not None]
@@ -88,13 +88,13 @@ def lines(chart: Lines) -> str:
 
 
 def ranking(chart: Ranking) -> str:
-    left = 14 + CHARACTER * max((len(reading.name) for reading in chart.readings), default=0)
-    bottom = 20 * len(chart.readings) + 4
-    x = Axis.around([reading[1:] for reading in chart.readings], left, left + 280)
+    left = 14 + CHARACTER * max((len(item.name) for item in chart.values), default=0)
+    bottom = 20 * len(chart.values) + 4
+    x = Axis.around([item[1:] for item in chart.values], left, left + 280)
     parts = [_text(left + 140, bottom + 34, chart.x_label)]
     for value, label in _number_ticks(x):
         parts += [_grid(x(value), 0, x(value), bottom), _text(x(value), bottom + 15, label)]
-    for i, (name, value, low, high) in enumerate(chart.readings):
+    for i, (name, value, low, high) in enumerate(chart.values):
         y = 20 * i + 12
         parts.append(_text(left - 8, y + 4, name, "end"))
         if not math.isnan(low):

@@ -1,12 +1,15 @@
 """Charts on matplotlib axes."""
 
 from datetime import UTC
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streameval.errors import require
-from streameval.snapshots.blocks import Chart, Heat, Lines, Ranking, amount, words
+from streameval.reports import charts
+from streameval.reports.blocks import Chart, Heat, LineChart, Ranking, amount, words
+from streameval.snapshots import CollectionSnapshot, walk
+from streameval.snapshots.display import Displayable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,14 +17,28 @@ if TYPE_CHECKING:
 PLAIN = {"parse_math": False, "usetex": False}  # Users' text stays text.
 
 
-def draw(chart: Chart, ax: "Axes | None") -> "Axes":
+def plot(subject: Displayable, ax: Any, *args: Any) -> Any:
+    """The axes that the subject was drawn on; for a collection, a list with one per member."""
+    if not isinstance(subject, CollectionSnapshot):
+        return _draw(charts.chart(subject, *args), ax)
+    members = list(walk(subject, totals=False))
+    axes = _grid(len(members)) if ax is None else list(np.ravel(ax))
+    if len(axes) < len(members):
+        raise ValueError(f"ax must hold {len(members)} axes, one per member, not {len(axes)}")
+    for member, one in zip(members, axes, strict=False):
+        member.snapshot.plot(ax=one)
+        one.title.set_text(f"{words('/'.join(member.path))}: {one.get_title()}")
+    return axes[: len(members)]
+
+
+def _draw(chart: Chart, ax: "Axes | None") -> "Axes":
     if ax is None:
         pyplot = require("matplotlib.pyplot", "plot")
         ax = pyplot.subplots(figsize=_size(chart), layout="constrained")[1]
     match chart:
         case Heat():
             _heat(chart, ax)
-        case Lines():
+        case LineChart():
             _lines(chart, ax)
         case Ranking():
             _ranking(chart, ax)
@@ -33,7 +50,7 @@ def draw(chart: Chart, ax: "Axes | None") -> "Axes":
     return ax
 
 
-def grid(count: int) -> list["Axes"]:
+def _grid(count: int) -> list["Axes"]:
     columns, rows = min(count, 2), (count + 1) // 2
     figure = require("matplotlib.pyplot", "plot").figure(
         figsize=(8 * columns, 7 * rows), layout="constrained"
@@ -41,15 +58,11 @@ def grid(count: int) -> list["Axes"]:
     return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def name(ax: "Axes", member: str) -> None:
-    ax.title.set_text(f"{words(member)}: {ax.get_title()}")
-
-
 def _has_data(chart: Chart) -> bool:
     if isinstance(chart, Heat):
         return bool(chart.amounts.any())
     if isinstance(chart, Ranking):
-        return any(np.isfinite(reading.value) for reading in chart.readings)
+        return any(np.isfinite(item.value) for item in chart.values)
     return any(np.isfinite(line.x + line.y).any() for line in chart.lines)
 
 
@@ -59,8 +72,8 @@ def _size(chart: Chart) -> tuple[float, float]:
         side = 3.5 + 0.25 * min(len(chart.labels), 60) + 0.07 * max(map(len, chart.labels), default=0)
         return side + 1, side
     if isinstance(chart, Ranking):
-        longest = max((len(reading.name) for reading in chart.readings), default=0)
-        return 5.5 + 0.08 * longest, 2 + 0.22 * len(chart.readings)
+        longest = max((len(item.name) for item in chart.values), default=0)
+        return 5.5 + 0.08 * longest, 2 + 0.22 * len(chart.values)
     return (5.4, 5.0) if chart.unit else (7.5, 4.0)
 
 
@@ -84,7 +97,7 @@ def _heat(heat: Heat, ax: "Axes") -> None:
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=points)
 
 
-def _lines(chart: Lines, ax: "Axes") -> None:
+def _lines(chart: LineChart, ax: "Axes") -> None:
     if chart.diagonal:
         ax.plot([0, 1], [0, 1], "--", color="grey", linewidth=0.8)
     for line in chart.lines:
@@ -111,11 +124,11 @@ def _lines(chart: Lines, ax: "Axes") -> None:
 
 
 def _ranking(chart: Ranking, ax: "Axes") -> None:
-    values, lows, highs = np.array([reading[1:] for reading in chart.readings], float).reshape(-1, 3).T
+    values, lows, highs = np.array([item[1:] for item in chart.values], float).reshape(-1, 3).T
     places = np.arange(len(values))
     (drawn,) = ax.plot(values, places, "o")
     ax.hlines(places, lows, highs, color=drawn.get_color(), alpha=0.35, linewidth=4)
-    ax.set_yticks(places, [reading.name for reading in chart.readings], **PLAIN)
+    ax.set_yticks(places, [item.name for item in chart.values], **PLAIN)
     ax.set_ylim(max(len(places), 1) - 0.5, -0.5)
     ax.set_xlabel(chart.x_label).set(**PLAIN)
     ax.grid(axis="x", alpha=0.3)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from streameval.metrics.arithmetic import divide
+from streameval.reports.blocks import Chart, Heat, Line, LineChart, NamedValue, Ranking, words
 from streameval.snapshots.base import Snapshot
-from streameval.snapshots.blocks import Chart, Heat, Line, Lines, Ranking, Reading, words
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
@@ -24,10 +24,10 @@ MAX_CURVES = 6
 MAX_POINTS = 1000
 
 
-def reading(snapshot: Snapshot, name: str, level: float | None = 0.95) -> Reading:
+def named_value(snapshot: Snapshot, name: str, level: float | None = 0.95) -> NamedValue:
     if level is None or not snapshot.describe(name).has_interval:
-        return Reading(words(name), snapshot.value(name))
-    return Reading(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
+        return NamedValue(words(name), snapshot.value(name))
+    return NamedValue(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
 
 
 def heat(snapshot: ConfusionSnapshot, n: int = MAX_CLASSES) -> Heat:
@@ -55,40 +55,40 @@ def labels_ranked(snapshot: MultilabelSnapshot, name: str = "f1", n: int = MAX_C
         raise ValueError(f"labels are ranked by a per-class metric such as 'f1', not by {name!r}")
     merit = getattr(snapshot, name)(average=None) * (-1 if declared.direction == "lower" else 1)
     labels = [snapshot.labels[i] for i in np.argsort(merit, kind="stable")[:n]]
-    readings = [reading(snapshot, f"{name}/{label}")._replace(name=words(label, 28)) for label in labels]
-    return Ranking(_worst_of(len(labels), len(merit), "labels"), name, readings)
+    values = [named_value(snapshot, f"{name}/{label}")._replace(name=words(label, 28)) for label in labels]
+    return Ranking(_worst_of(len(labels), len(merit), "labels"), name, values)
 
 
 def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = MAX_CLASSES) -> Ranking:
     name = name or snapshot.headlines()[0]
-    readings = [
-        reading(snapshot[group], name)._replace(name=f"{words(group, 28)} ({count:,})")
+    values = [
+        named_value(snapshot[group], name)._replace(name=f"{words(group, 28)} ({count:,})")
         for group, _, count in snapshot.worst(name, n)
     ]
-    return Ranking(_worst_of(len(readings), len(snapshot), "groups") + " (rows)", words(name), readings)
+    return Ranking(_worst_of(len(values), len(snapshot), "groups") + " (rows)", words(name), values)
 
 
 def _worst_of(shown: int, total: int, things: str) -> str:
     return f"The {shown} worst of {total:,} {things}" if shown < total else f"{things.title()}, worst first"
 
 
-def top_k(snapshot: TopKSnapshot) -> Lines:
+def top_k(snapshot: TopKSnapshot) -> LineChart:
     ranks = np.unique(np.geomspace(1, snapshot.k, 100).round().astype(int))
-    readings = np.array([reading(snapshot, f"top{k}_accuracy")[1:] for k in ranks])
-    line = Line("", ranks, readings[:, 0], readings[:, 1:])
-    return Lines("Top-k accuracy", "k", "accuracy", [line], dots=len(ranks) < 30)
+    values = np.array([named_value(snapshot, f"top{k}_accuracy")[1:] for k in ranks])
+    line = Line("", ranks, values[:, 0], values[:, 1:])
+    return LineChart("Top-k accuracy", "k", "accuracy", [line], dots=len(ranks) < 30)
 
 
-def reliability(snapshot: CalibrationSnapshot) -> Lines:
+def reliability(snapshot: CalibrationSnapshot) -> LineChart:
     curve = snapshot.reliability_curve()
     line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true)
     x_label = "predicted probability" if len(snapshot.labels) == 2 else "probability of the top class"
-    return Lines("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
+    return LineChart("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
 
 
 def curves(
     snapshot: CurvesSnapshot, kind: str = "roc", label: Label | Iterable[Label] | None = None
-) -> Lines:
+) -> LineChart:
     if kind == "threshold":
         return _against_threshold(snapshot, label)
     if kind not in ("roc", "pr"):
@@ -111,17 +111,17 @@ def curves(
         prefix = "" if one is None else f"{_name(snapshot, one)}: "
         lines.append(Line(f"{prefix}{'AUC' if kind == 'roc' else 'AP'} {score(label=one):.3f}", x, y))
     axes = ("false positive rate", "true positive rate") if kind == "roc" else ("recall", "precision")
-    return Lines(title, *axes, lines, unit=True, diagonal=kind == "roc")
+    return LineChart(title, *axes, lines, unit=True, diagonal=kind == "roc")
 
 
-def _against_threshold(snapshot: CurvesSnapshot, label: Any) -> Lines:
+def _against_threshold(snapshot: CurvesSnapshot, label: Any) -> LineChart:
     precision, recall, thresholds = snapshot.pr_curve(label=label)
     finite = np.flatnonzero(np.isfinite(thresholds))
     thresholds, precision, recall = _thinned(thresholds[finite], precision[finite], recall[finite])
     x = np.repeat(thresholds, 2)[:-1]  # Between two scores, the counts are those of the higher.
     lines = [Line(name, x, np.repeat(y, 2)[1:]) for name, y in (("precision", precision), ("recall", recall))]
     title = "Precision and recall" + ("" if label is None else f" of {_name(snapshot, label)}")
-    return Lines(title, "threshold", "", lines, unit=True)
+    return LineChart(title, "threshold", "", lines, unit=True)
 
 
 def _name(snapshot: CurvesSnapshot, label: Label) -> str:
@@ -139,7 +139,9 @@ def _thinned(*columns: Array) -> list[Array]:
     return [column[kept] for column in columns]
 
 
-def over_time(series: Series, name: str | Iterable[str] | None = None, level: float | None = 0.95) -> Lines:
+def over_time(
+    series: Series, name: str | Iterable[str] | None = None, level: float | None = 0.95
+) -> LineChart:
     steps = list(series)
     if name is None:
         name = steps[-1].headlines()[0] if steps else ()
@@ -155,7 +157,7 @@ def over_time(series: Series, name: str | Iterable[str] | None = None, level: fl
         lines.append(Line(legend, x, table[:, 0], table[:, 1:]))
     banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
     title = words(", ".join(names), 60) + (f", with {100 * level:g}% interval" if level and banded else "")
-    return Lines(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)
+    return LineChart(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)
 
 
 DEFAULTS: dict[type, Callable[..., Chart]] = {

@@ -5,15 +5,15 @@ from datetime import datetime
 from functools import singledispatch
 from typing import Any
 
-from streameval.snapshots import charts
+from streameval.reports import charts
+from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, amount, cell, words
 from streameval.snapshots.base import Snapshot
-from streameval.snapshots.blocks import Block, Heading, Headlines, Note, Table, amount, cell, words
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Series, tabulate
-from streameval.snapshots.per_class import PerClass
+from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Series, tabulate, walk
+from streameval.snapshots.per_class import PerClassSnapshot
 from streameval.snapshots.top_k import TopKSnapshot
 
 MAX_ROWS = 20
@@ -23,12 +23,12 @@ RATIOS = ("precision", "recall", "f1")
 
 
 @singledispatch
-def report(subject: object, rich: bool) -> Iterator[Block]:
+def report(subject: object, rich: bool) -> Iterator[ReportBlock]:
     raise TypeError(f"there is no report of {type(subject).__name__}")
 
 
 @report.register
-def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[Block]:
+def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[ReportBlock]:
     threshold = "" if snapshot._threshold is None else f"threshold {snapshot._threshold:.6g}"
     yield _summary(snapshot, _many(len(snapshot.labels), "class", "classes"), _positive(snapshot), threshold)
     yield _headlines(snapshot, snapshot.headlines(), rich)
@@ -38,12 +38,12 @@ def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[Block]:
         yield charts.heat(snapshot)
     if len(snapshot.labels) > charts.MAX_CLASSES and (mistakes := snapshot.most_confused(10)):
         rows = [(words(true), words(predicted), amount(count)) for true, predicted, count in mistakes]
-        yield Table("Commonest mistakes", ("true", "predicted", "count"), rows)
+        yield DataTable("Commonest mistakes", ("true", "predicted", "count"), rows)
     yield _per_class(snapshot, "class", "classes")
 
 
 @report.register
-def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[Block]:
+def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[ReportBlock]:
     yield _summary(snapshot, _many(len(snapshot.labels), "label", "labels"))
     yield _headlines(snapshot, snapshot.headlines(), rich)
     if snapshot.count:
@@ -53,26 +53,26 @@ def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[Block]:
 
 
 @report.register
-def _top_k(snapshot: TopKSnapshot, rich: bool) -> Iterator[Block]:
+def _top_k(snapshot: TopKSnapshot, rich: bool) -> Iterator[ReportBlock]:
     yield _summary(snapshot)
     yield _headlines(snapshot, snapshot.names()[1:], rich)
 
 
 @report.register
-def _calibration(snapshot: CalibrationSnapshot, rich: bool) -> Iterator[Block]:
+def _calibration(snapshot: CalibrationSnapshot, rich: bool) -> Iterator[ReportBlock]:
     yield _summary(snapshot, _many(snapshot.bins, "bin", "bins"))
     yield _headlines(snapshot, snapshot.names()[1:], rich)
     if snapshot.count and rich:
         yield charts.reliability(snapshot)
     observed, predicted, rows = (column.tolist() for column in snapshot.reliability_curve())
     if 0 < len(rows) <= MAX_ROWS:
-        yield Table(
+        yield DataTable(
             "Bins", ("predicted", "observed", "rows"), list(zip(predicted, observed, rows, strict=True))
         )
 
 
 @report.register
-def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[Block]:
+def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[ReportBlock]:
     classes = _many(
         len(snapshot.labels), *(("label", "labels") if snapshot.multilabel else ("class", "classes"))
     )
@@ -91,11 +91,13 @@ def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[Block]:
         columns = [getattr(snapshot, name)(average=None) for name in names]
         shown = charts.weakest(columns[0], MAX_ROWS)
         rows = [(words(snapshot.labels[i]), *(column[i].item() for column in columns)) for i in shown]
-        yield Table(_lowest(len(shown), len(snapshot.labels), "classes", "roc_auc"), ("class", *names), rows)
+        yield DataTable(
+            _lowest(len(shown), len(snapshot.labels), "classes", "roc_auc"), ("class", *names), rows
+        )
 
 
 @report.register
-def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[Block]:
+def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
     yield _summary(snapshot, _many(len(snapshot), "group", "groups"))
     if len(snapshot):
         names = snapshot.headlines()[:MAX_COLUMNS]
@@ -111,15 +113,16 @@ def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[Block]:
 
 
 @report.register
-def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[Block]:
-    for name, member in snapshot.items():
-        yield Heading(words(name))
-        for block in report(member, rich):
-            yield Heading(f"{words(name)} / {block.text}") if isinstance(block, Heading) else block
+def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[ReportBlock]:
+    for member in walk(snapshot, totals=False):
+        title = " / ".join(map(words, member.path))
+        yield Heading(title)
+        for block in report(member.snapshot, rich):
+            yield Heading(f"{title} / {block.text}") if isinstance(block, Heading) else block
 
 
 @report.register
-def _series(series: Series, rich: bool) -> Iterator[Block]:
+def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
     cropped = f"; the charts show the last {MAX_STEPS}" if rich and len(series) > MAX_STEPS else ""
     yield Note(_many(len(series), "step", "steps") + cropped)
     if len(series):
@@ -145,19 +148,19 @@ def _many(count: int, one: str, several: str) -> str:
     return f"{count:,} {one if count == 1 else several}"
 
 
-def _positive(snapshot: PerClass) -> str:
+def _positive(snapshot: PerClassSnapshot) -> str:
     return "" if snapshot.pos_label is None else f"positive class {words(snapshot.pos_label)}"
 
 
 def _headlines(snapshot: Snapshot, names: Sequence[str], rich: bool) -> Headlines:
-    return Headlines([charts.reading(snapshot, name, 0.95 if rich else None) for name in names])
+    return Headlines([charts.named_value(snapshot, name, 0.95 if rich else None) for name in names])
 
 
 def _lowest(shown: int, total: int, things: str, name: str) -> str:
     return things.title() if shown == total else f"The {shown} of {total:,} {things} with the lowest {name}"
 
 
-def _per_class(snapshot: PerClass, one: str, several: str) -> Table:
+def _per_class(snapshot: PerClassSnapshot, one: str, several: str) -> DataTable:
     columns = [getattr(snapshot, name)(average=None) for name in RATIOS]
     support = snapshot.support(average=None)
     shown = charts.weakest(columns[-1], MAX_ROWS)
@@ -168,9 +171,11 @@ def _per_class(snapshot: PerClass, one: str, several: str) -> Table:
     total = amount(snapshot.support(average="micro"))
     for average in "macro", "weighted":
         rows.append((f"({average})", *(snapshot.value(f"{name}_{average}") for name in RATIOS), total))
-    return Table(_lowest(len(shown), len(support), several, "f1"), (one, *RATIOS, "support"), rows)
+    return DataTable(_lowest(len(shown), len(support), several, "f1"), (one, *RATIOS, "support"), rows)
 
 
-def _compared(title: str, what: str, keys: list[str], snapshots: list[Snapshot], names: list[str]) -> Table:
+def _compared(
+    title: str, what: str, keys: list[str], snapshots: list[Snapshot], names: list[str]
+) -> DataTable:
     rows = [(key, *row.values()) for key, row in zip(keys, tabulate(snapshots, names), strict=True)]
-    return Table(title, (what, "rows", *(words(name) for name in names)), rows)
+    return DataTable(title, (what, "rows", *(words(name) for name in names)), rows)
