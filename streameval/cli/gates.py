@@ -3,11 +3,10 @@
 import math
 import operator
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from streameval.cli.failures import Failure, printable
-from streameval.snapshots import walk
+from streameval.snapshots.short_names import AmbiguousName, named_values
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 
@@ -41,15 +40,7 @@ class Gate:
 
 
 def _value(snapshot: Any, name: str) -> float:
-    """A flat name's value. `member/` may be left out where only one member of a collection has the name."""
-    if name == "count":
-        return snapshot.count
-    with suppress(KeyError):
-        return snapshot.value(name)
-    values = {}
-    for member in walk(snapshot):
-        with suppress(KeyError):
-            values[member.prefix + name] = snapshot.value(member.prefix + name)
-    if len(values) > 1:
-        raise Failure(f"--require {name!r} may be {' or '.join(values)}; name one")
-    return values.popitem()[1] if values else snapshot.value(name)
+    try:
+        return named_values(snapshot, [name])[name]
+    except AmbiguousName as error:
+        raise Failure(f"--require {error}") from None
