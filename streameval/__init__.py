@@ -18,6 +18,7 @@ from streameval.accumulators import (
     merge,
 )
 from streameval.errors import InputError, MergeError, StateError
+from streameval.snapshots import metric
 
 if TYPE_CHECKING:
     from streameval.store import Store
@@ -39,6 +40,7 @@ __all__ = [
     "from_bytes",
     "load",
     "merge",
+    "metric",
 ]
 
 

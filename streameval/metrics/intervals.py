@@ -52,6 +52,13 @@ def row_weight(values: Array, otherwise: Any = 0) -> Any:
     return divide(weight_of(values), effective_rows(values), otherwise)
 
 
+def extra_row_weights(classes: Array, values: Array) -> Array:
+    """For each cell with no rows, the weight of a typical row of its class; 0 for the others."""
+    distinct, target = np.unique(classes, return_inverse=True)
+    overall = row_weight(gathered(0 * target, values, 1))
+    return row_weight(gathered(target, values, len(distinct)), overall)[target] * (values[:, 0] == 0)
+
+
 def outcome_row_weights(cells: Array) -> Array:
     """For each of (tn, fp, fn, tp), the weight of a typical row with that truth."""
     with np.errstate(over="ignore"):
@@ -60,11 +67,18 @@ def outcome_row_weights(cells: Array) -> Array:
 
 
 def resampled(
-    evaluate: Evaluate, weight: Array, rows: Array, extra: Array, level: float, *, many_classes: bool = False
+    evaluate: Evaluate,
+    weight: Array,
+    rows: Array,
+    extra: Array,
+    level: float,
+    *,
+    many_classes: bool = False,
+    draws: int = 4000,
 ) -> tuple[float, float]:
     """The cells have `weight`, worth so many `rows`. One more row, of weight `extra`, may fall in any."""
     random = np.random.default_rng(0)
-    count = min(4000, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
+    count = min(draws, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
     scale, z = divide(weight, rows, 0), normal_quantile(level)
 
     def in_blocks(total: int, function: Callable[[slice, tuple[int, int]], Any]) -> Array:
@@ -81,6 +95,8 @@ def resampled(
     effects = in_blocks(
         len(places), lambda part, shape: with_row(np.broadcast_to(weight, shape), places[part])
     )
+    if np.isnan(effects).all():
+        return math.nan, math.nan
     worst, best = places[np.nanargmin(effects)], places[np.nanargmax(effects)]
 
     def draw(_: slice, shape: tuple[int, int]) -> Array:
@@ -90,19 +106,21 @@ def resampled(
             results += [evaluate(table), evaluate(random.poisson(rows, shape) * scale)]
         return np.stack(results)
 
-    draws = [values[~np.isnan(values)] for values in in_blocks(count, draw)]
+    results = [values[~np.isnan(values)] for values in in_blocks(count, draw)]
     value = float(evaluate(weight[None])[0])
     ends = []
-    for side, values in (-1, draws[0]), (1, draws[1]):
-        if count * (1 - level) >= 40:
+    for side, values in (-1, results[0]), (1, results[1]):
+        if len(values) < 2:
+            end: Any = math.nan
+        elif count * (1 - level) >= 40:
             end = np.quantile(values, 0.5 + side * level / 2)
         else:  # Too few draws lie that far out.
             end = values.mean() + side * z * values.std(ddof=1)
             end += side * z * z * values.std() * max(0, side * _skew(values)) / 6
-        if many_classes and len(draws[3]) > 1:
+        if many_classes and len(results[3]) > 1:
             # Over many small classes, the estimate's bias adds up, and gamma draws spread too little.
             # Redrawing whole rows measures both.
-            smooth, whole = draws[2:]
+            smooth, whole = results[2:]
             end += 2 * value - whole.mean() - smooth.mean() + side * z * max(0, whole.std() - smooth.std())
         ends.append(float(end))
     return min(ends[0], value), max(ends[1], value)

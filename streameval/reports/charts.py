@@ -1,20 +1,21 @@
 """What each picture shows, whatever draws it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from streameval.metrics.arithmetic import divide
 from streameval.reports.blocks import Chart, Heat, Line, LineChart, NamedValue, Ranking, words
-from streameval.snapshots.base import Snapshot
+from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import GroupedSnapshot, Series, tabulate
+from streameval.snapshots.nested import GroupedSnapshot, Ranked, Series, tabulate
 from streameval.snapshots.top_k import TopKSnapshot
 from streameval.state.classes import Label
 from streameval.state.entries import Array
@@ -30,6 +31,18 @@ def named_value(snapshot: Snapshot, name: str, level: float | None = 0.95) -> Na
     return NamedValue(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
 
 
+@singledispatch
+def chart(subject: object, *args: Any) -> Chart:
+    """What `plot()` draws. A kind may register its own."""
+    raise TypeError(f"there is no chart of {type(subject).__name__}")
+
+
+@chart.register
+def headline_values(snapshot: KindSnapshot) -> Ranking:
+    return Ranking("Metrics", "value", [named_value(snapshot, name) for name in snapshot.headlines()])
+
+
+@chart.register
 def heat(snapshot: ConfusionSnapshot, n: int = MAX_CLASSES) -> Heat:
     """The whole matrix, or the classes of the commonest mistakes, with each pair side by side."""
     title, labels = "Confusion matrix", snapshot.labels
@@ -49,29 +62,51 @@ def weakest(values: Array, n: int) -> list[int]:
     return [i for i in np.argsort(values, kind="stable")[:n].tolist() if not math.isnan(values[i])]
 
 
+@chart.register
 def labels_ranked(snapshot: MultilabelSnapshot, name: str = "f1", n: int = MAX_CLASSES) -> Ranking:
     declared = snapshot.describe(name)
     if not declared.per_class or name != declared.name:
         raise ValueError(f"labels are ranked by a per-class metric such as 'f1', not by {name!r}")
-    merit = getattr(snapshot, name)(average=None) * (-1 if declared.direction == "lower" else 1)
+    merit = (
+        np.array([snapshot.value(f"{name}/{label}") for label in snapshot.labels])
+        if declared.custom
+        else declared.function(snapshot, average=None)
+    )
+    merit = merit * (-1 if declared.direction == "lower" else 1)
     labels = [snapshot.labels[i] for i in np.argsort(merit, kind="stable")[:n]]
     values = [named_value(snapshot, f"{name}/{label}")._replace(name=words(label, 28)) for label in labels]
-    return Ranking(_worst_of(len(labels), len(merit), "labels"), name, values)
+    return Ranking(_ranking_title(len(labels), len(merit), "labels"), name, values)
 
 
+def notable_groups(snapshot: GroupedSnapshot, n: int) -> tuple[list[Ranked], str]:
+    """The `n` worst groups by the first headline, or the largest if it has no direction; and which it was."""
+    name = snapshot.headlines()[0]
+    if snapshot.describe(name).direction:
+        return snapshot.worst(name, n), "worst"
+    largest = sorted(snapshot, key=lambda key: -snapshot[key].count)[:n]
+    return [Ranked(key, snapshot[key].value(name), snapshot[key].count) for key in largest], "largest"
+
+
+@chart.register
 def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = MAX_CLASSES) -> Ranking:
+    groups, order = (snapshot.worst(name, n), "worst") if name else notable_groups(snapshot, n)
     name = name or snapshot.headlines()[0]
     values = [
         named_value(snapshot[group], name)._replace(name=f"{words(group, 28)} ({count:,})")
-        for group, _, count in snapshot.worst(name, n)
+        for group, _, count in groups
     ]
-    return Ranking(_worst_of(len(values), len(snapshot), "groups") + " (rows)", words(name), values)
+    return Ranking(
+        _ranking_title(len(values), len(snapshot), "groups", order) + " (rows)", words(name), values
+    )
 
 
-def _worst_of(shown: int, total: int, things: str) -> str:
-    return f"The {shown} worst of {total:,} {things}" if shown < total else f"{things.title()}, worst first"
+def _ranking_title(shown: int, total: int, things: str, order: str = "worst") -> str:
+    return (
+        f"The {shown} {order} of {total:,} {things}" if shown < total else f"{things.title()}, {order} first"
+    )
 
 
+@chart.register
 def top_k(snapshot: TopKSnapshot) -> LineChart:
     ranks = np.unique(np.geomspace(1, snapshot.k, 100).round().astype(int))
     values = np.array([named_value(snapshot, f"top{k}_accuracy")[1:] for k in ranks])
@@ -79,6 +114,7 @@ def top_k(snapshot: TopKSnapshot) -> LineChart:
     return LineChart("Top-k accuracy", "k", "accuracy", [line], dots=len(ranks) < 30)
 
 
+@chart.register
 def reliability(snapshot: CalibrationSnapshot) -> LineChart:
     curve = snapshot.reliability_curve()
     line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true)
@@ -86,6 +122,7 @@ def reliability(snapshot: CalibrationSnapshot) -> LineChart:
     return LineChart("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
 
 
+@chart.register
 def curves(
     snapshot: CurvesSnapshot, kind: str = "roc", label: Label | Iterable[Label] | None = None
 ) -> LineChart:
@@ -139,6 +176,7 @@ def _thinned(*columns: Array) -> list[Array]:
     return [column[kept] for column in columns]
 
 
+@chart.register
 def over_time(
     series: Series, name: str | Iterable[str] | None = None, level: float | None = 0.95
 ) -> LineChart:
@@ -158,19 +196,3 @@ def over_time(
     banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
     title = words(", ".join(names), 60) + (f", with {100 * level:g}% interval" if level and banded else "")
     return LineChart(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)
-
-
-DEFAULTS: dict[type, Callable[..., Chart]] = {
-    ConfusionSnapshot: heat,
-    MultilabelSnapshot: labels_ranked,
-    TopKSnapshot: top_k,
-    CalibrationSnapshot: reliability,
-    CurvesSnapshot: curves,
-    GroupedSnapshot: groups_ranked,
-    Series: over_time,
-}
-
-
-def chart(subject: object, *args: Any, **options: Any) -> Chart:
-    make = next(DEFAULTS[cls] for cls in type(subject).__mro__ if cls in DEFAULTS)
-    return make(subject, *args, **options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from streameval.reports import charts
 from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, amount, cell, words
-from streameval.snapshots.base import Snapshot
+from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
@@ -25,6 +25,12 @@ RATIOS = ("precision", "recall", "f1")
 @singledispatch
 def report(subject: object, rich: bool) -> Iterator[ReportBlock]:
     raise TypeError(f"there is no report of {type(subject).__name__}")
+
+
+@report.register
+def _any_kind(snapshot: KindSnapshot, rich: bool) -> Iterator[ReportBlock]:
+    yield _summary(snapshot)
+    yield _headlines(snapshot, snapshot.headlines(), rich)
 
 
 @report.register
@@ -103,10 +109,11 @@ def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
         names = snapshot.headlines()[:MAX_COLUMNS]
         keys, title = list(snapshot), "Groups"
         if len(keys) > MAX_ROWS:
-            keys = [ranked.group for ranked in snapshot.worst(names[0], MAX_ROWS)]
-            title = f"The {len(keys)} worst of {len(snapshot):,} groups, by {words(names[0])}"
+            groups, order = charts.notable_groups(snapshot, MAX_ROWS)
+            keys, by = [ranked.group for ranked in groups], f", by {words(names[0])}" * (order == "worst")
+            title = f"The {len(keys)} {order} of {len(snapshot):,} groups{by}"
         if rich:
-            yield charts.groups_ranked(snapshot, names[0], 10)
+            yield charts.groups_ranked(snapshot, None, 10)
         yield _compared(title, "group", [words(key) for key in keys], [snapshot[key] for key in keys], names)
     yield Heading("All groups")
     yield from report(snapshot.total, rich)

@@ -1,13 +1,15 @@
 """What `compute()` returns: immutable counts, with metrics as methods."""
 
-from streameval.snapshots.base import Interval, Period, Snapshot
+from streameval.snapshots.base import Interval, KindSnapshot, Period, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot, ReliabilityCurve
 from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, Series, walk
-from streameval.snapshots.registry import Metric, UnknownName
+from streameval.snapshots.per_class import PerClassSnapshot
+from streameval.snapshots.registry import Metric, UnknownName, metric
+from streameval.snapshots.table import TableSnapshot
 from streameval.snapshots.top_k import TopKSnapshot
 
 __all__ = [
@@ -19,9 +21,11 @@ __all__ = [
     "CutSnapshot",
     "GroupedSnapshot",
     "Interval",
+    "KindSnapshot",
     "Member",
     "Metric",
     "MultilabelSnapshot",
+    "PerClassSnapshot",
     "Period",
     "PrCurve",
     "Ranked",
@@ -29,7 +33,9 @@ __all__ = [
     "RocCurve",
     "Series",
     "Snapshot",
+    "TableSnapshot",
     "TopKSnapshot",
     "UnknownName",
+    "metric",
     "walk",
 ]

@@ -4,15 +4,19 @@ import math
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from streameval.metrics.arithmetic import lazy
 from streameval.snapshots.display import Displayable
-from streameval.snapshots.registry import Metric, Query, UnknownName, declared_in, metric
+from streameval.snapshots.registry import NOT_NEGATIVE, Metric, Query, UnknownName, metric, registry_of
 from streameval.state.classes import Classes, Label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+ROW_KEYS = ("group", "start", "end")  # Columns of `to_rows`, which no metric may be named.
 
 
 class Period(NamedTuple):
@@ -32,10 +36,12 @@ class Snapshot(Displayable):
     """The metrics of what an accumulator had counted at one moment."""
 
     _metrics: ClassVar[dict[str, Metric]]
+    # The interval of a metric that declares no method of its own. None where the kind cannot resample.
+    _resampled_interval: ClassVar[Any] = None
     _period: Period | None
 
     def __init_subclass__(cls) -> None:
-        cls._metrics = declared_in(cls)
+        cls._metrics = registry_of(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a snapshot is immutable")
@@ -48,7 +54,7 @@ class Snapshot(Displayable):
         return f"{type(self).__name__}(count={self.count}{values})"
 
     @property
-    @metric(None, (0, math.inf), has_interval=False)
+    @metric(range=NOT_NEGATIVE, interval=False, vectorized=True)
     def count(self) -> int:
         """The number of rows, whatever their weight."""
         return self._count()
@@ -70,8 +76,8 @@ class Snapshot(Displayable):
         """The registry of this type of snapshot: each method's direction, range and summary."""
         return MappingProxyType(cls._metrics)
 
-    def names(self, *, per_class: bool = False) -> list[str]:
-        """The flat names that `to_dict` gives."""
+    def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
+        """The flat names that `to_dict` gives; with `custom`, also those added with `se.metric`."""
         raise NotImplementedError
 
     def headlines(self) -> list[str]:
@@ -86,6 +92,11 @@ class Snapshot(Displayable):
         """The value of a flat name, through any nesting."""
         leaf, query = self._find(name)
         return leaf._value(query)
+
+    def bounds(self, name: str) -> Interval:
+        """Limits on what a flat name would be with every row kept. They differ only for binned scores."""
+        leaf, query = self._find(name)
+        return leaf._bounds(query)
 
     def to_dict(
         self, names: Iterable[str] | None = None, *, prefix: str = "", per_class: bool = False
@@ -102,14 +113,18 @@ class Snapshot(Displayable):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         leaf, query = self._find(name)
         query = query._replace(options={**query.options, **options})
-        if not query.metric.has_interval:
+        if isinstance(query.metric.interval, bool):
             raise ValueError(f"{query.metric.name} has no interval")
         if query.options.get("average", "") is None:
             raise ValueError("an interval is for one number: give label= or an average")
-        value = query(leaf)
-        if math.isnan(value):
+        value = _number(query(leaf), query)
+        with np.errstate(all="ignore"):  # A function may divide by a count that a resample lacks.
+            ends = query.metric.interval(leaf, query, level) if math.isfinite(value) else None
+        if ends is None:
             return Interval(math.nan, math.nan)
-        (low, high), (least, most) = leaf._interval(query, level), query.metric.range
+        (low, high), (least, most) = ends, query.metric.range
+        if not high - low > 1e-15 * abs(value):  # The resamples showed nothing, which is not certainty.
+            low, high = least, most
         return Interval(float(min(max(low, least), value)), float(max(min(high, most), value)))
 
     def _chosen(self, names: Iterable[str] | None, per_class: bool) -> list[str]:
@@ -118,7 +133,8 @@ class Snapshot(Displayable):
         chosen = [names] if isinstance(names, str) else list(names)
         if per_class:
             stems = {self._stem(name) for name in chosen}
-            by_class = (name for name in self.names(per_class=True) if "label" in self._find(name)[1].options)
+            every = self.names(per_class=True, custom=True)
+            by_class = (name for name in every if "label" in self._find(name)[1].options)
             chosen += [name for name in by_class if self._stem(name) in stems]
         return chosen
 
@@ -138,9 +154,10 @@ class Snapshot(Displayable):
 
 
 class KindSnapshot(Snapshot):
-    """A snapshot with metrics of its own. `snapshot["f1_macro"]` looks one up."""
+    """The snapshot of one kind of accumulator. `snapshot["f1_macro"]` looks up a metric."""
 
-    _averages: tuple[str, ...] = ()
+    _averages: ClassVar[tuple[str, ...]] = ()
+    _custom_metrics: ClassVar[dict[str, Metric]]
     __iter__ = None
 
     def __getitem__(self, name: str) -> float:
@@ -153,9 +170,44 @@ class KindSnapshot(Snapshot):
             return False
         return True
 
-    def names(self, *, per_class: bool = False) -> list[str]:
-        flat = [declared for declared in self._metrics.values() if not declared.needs]
+    def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
+        flat = [one for one in self._metrics.values() if not one.needs and (custom or not one.custom)]
         return [name for declared in flat for name in self._names_of(declared, per_class)]
+
+    def headlines(self) -> list[str]:
+        """Every metric, those with a direction first: reports rank groups by the first."""
+        names = [name for name in self.names() if name != "count"]
+        return sorted(names, key=lambda name: self.describe(name).direction is None) or ["count"]
+
+    @classmethod
+    def _add_metric(cls, declared: Metric) -> None:
+        if cls._is_reserved(declared.name):
+            raise ValueError(f"{declared.name!r} is a built-in name: give the metric another")
+        if declared.per_class and not cls._averages:
+            raise ValueError(f"a {cls.__name__} has no per-class metrics")
+        cls._custom_metrics = {**vars(cls).get("_custom_metrics", {}), declared.name: declared}
+        cls._rebuild_registry()
+
+    @classmethod
+    def _rebuild_registry(cls) -> None:
+        cls._metrics = registry_of(cls)  # A new dict, as another thread may be reading the old one.
+        for subclass in cls.__subclasses__():
+            subclass._rebuild_registry()
+
+    @classmethod
+    def _is_reserved(cls, name: str) -> bool:
+        built_in = {key: declared for key, declared in cls._metrics.items() if not declared.custom}
+        stem, _, suffix = name.rpartition("_")
+        suffixes: tuple[str, ...] = ()
+        if declared := built_in.get(stem):
+            suffixes = (*declared.variants, *cls._averages * declared.per_class, "low", "high")
+        return name in built_in or name in ROW_KEYS or suffix in suffixes
+
+    def _replace(self, **fields: Any) -> Self:
+        """A copy with these fields changed. What was derived from the old ones is derived again."""
+        other = object.__new__(type(self))
+        vars(other).update(self.__getstate__(), **fields)
+        return other
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         return [declared.name]
@@ -173,7 +225,7 @@ class KindSnapshot(Snapshot):
                 return self, Query(declared, {"average": suffix})
             if suffix in declared.variants:
                 return self, Query(declared, declared.variants[suffix])
-        raise UnknownName(f"no metric is named {name!r}; there are {', '.join(self.names())}")
+        raise UnknownName(f"no metric is named {name!r}; there are {', '.join(self.names(custom=True))}")
 
     def _label_spelt(self, text: str) -> Label:
         return text
@@ -181,14 +233,26 @@ class KindSnapshot(Snapshot):
     def _value(self, query: Query) -> float:
         if query.metric.needs:
             raise UnknownName(f"{query.metric.name} has no flat name: call it with its {query.metric.needs}")
-        return query(self)
+        return _number(query(self), query)
 
-    def _interval(self, query: Query, level: float) -> tuple[float, float]:
-        raise NotImplementedError
+    def _bounds(self, query: Query) -> Interval:
+        value = self._value(query)
+        return Interval(value, value)
 
     def _evidence(self, query: Query) -> float:
         """About how many rows a value rests on."""
         return self.count
+
+
+def _number(value: Any, query: Query) -> float:
+    """What a metric's function gave, as a plain Python number."""
+    if type(value) is float or type(value) is int:
+        return value
+    array = np.asarray(value)
+    if array.ndim or array.dtype.kind not in "biuf":
+        found = f"an array of shape {array.shape}" if array.ndim else repr(value)
+        raise TypeError(f"the metric {query.metric.name} must return one number, not {found}")
+    return float(array) if array.dtype.kind == "f" else int(array)
 
 
 class LabelledSnapshot(KindSnapshot):

@@ -1,6 +1,5 @@
 """The snapshot of a `Calibration`."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from streameval.metrics import calibration
 from streameval.metrics.arithmetic import divide, frozen, lazy, sum_into
 from streameval.snapshots.base import KindSnapshot, Period
-from streameval.snapshots.registry import metric
+from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries, sum_by
 
@@ -52,32 +51,32 @@ class CalibrationSnapshot(KindSnapshot):
         labels = self._classes.labels
         return labels if isinstance(labels, range) else tuple(labels)
 
-    @metric("lower", has_interval=False)
+    @metric(direction="lower", range=SHARE)
     def ece(self) -> float:
         """Expected calibration error: the mean gap between a bin's probability and its outcomes."""
         return calibration.ece(*self._binned)
 
-    @metric("lower", has_interval=False)
+    @metric(direction="lower", range=SHARE)
     def mce(self) -> float:
         """Maximum calibration error: the widest gap of any bin."""
         return calibration.mce(*self._binned)
 
-    @metric("lower", (0, 2), has_interval=False)
+    @metric(direction="lower", range=(0, 2))
     def brier(self) -> float:
         """The mean squared error of the probabilities: at most 1 for two classes, summed over more."""
         return divide(self._sum(BRIER).sum(), self._outcomes.weight.sum())
 
-    @metric("lower", (0, math.inf), has_interval=False)
+    @metric(direction="lower", range=NOT_NEGATIVE)
     def log_loss(self) -> float:
         """The mean of −ln(the truth's probability), clipped at float64's epsilon."""
         return divide(self._sum(LOG_LOSS).sum(), self._outcomes.weight.sum())
 
-    @metric("lower", (0, math.inf), has_interval=False)
+    @metric(direction="lower", range=NOT_NEGATIVE)
     def normalized_entropy(self) -> float:
         """Log loss over that of always predicting the classes' shares. Below 1, the model helps."""
         return divide(self.log_loss(), calibration.entropy(self._truths.weight))
 
-    @metric(None, (0, math.inf), has_interval=False)
+    @metric(range=NOT_NEGATIVE)
     def calibration_ratio(self) -> float:
         """Predicted over observed: the sum of the probabilities over what came true. 1 is best."""
         _, observed, predicted = self._binned

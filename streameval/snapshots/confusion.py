@@ -1,24 +1,28 @@
 """The snapshot of a `ConfusionMatrix`."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streameval.metrics import confusion, intervals
-from streameval.metrics.arithmetic import divide, frozen, lazy, mean
+from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
 from streameval.metrics.confusion import PairOutcomes
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import ROWS_TO_SEE_EVERY_CLASS, PerClassSnapshot
-from streameval.snapshots.registry import Query, metric
+from streameval.snapshots.registry import SHARE, Query, metric
+from streameval.snapshots.resampling import MAX_CANDIDATES, interval_from_table, with_empty_cells
 from streameval.state.classes import Classes, Label
-from streameval.state.entries import Array, Entries, concatenate
+from streameval.state.entries import Array, Entries
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_DENSE_CLASSES = 25_000  # 5 GB.
+MAX_PAIRED_CLASSES = 30  # Up to here, one more row is tried in every cell of the matrix.
+STACK_CELLS = 4_000_000  # The most cells in a stack of dense matrices.
 
 
 class Confusion(NamedTuple):
@@ -34,6 +38,7 @@ class ConfusionSnapshot(PerClassSnapshot):
 
     _pairs: Entries
     _threshold: float | None
+    _other_weight: Array | None = None  # In place of the pairs' own: a resample, or a stack of them.
 
     def __init__(
         self,
@@ -49,44 +54,93 @@ class ConfusionSnapshot(PerClassSnapshot):
     def threshold(self) -> float | None:
         return self._threshold
 
-    @metric("higher")
+    def _accuracy_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return intervals.of_mean(np.equal(*self._pairs.coords), self._pairs.values, SHARE, level)
+
+    def _coverage_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return intervals.of_mean(self._answered(), self._pairs.values, SHARE, level)
+
+    def _cost_interval(self, query: Query, level: float) -> tuple[float, float]:
+        costs, possible = self._costs(**query.options)
+        return intervals.of_mean(costs, self._pairs.values, possible, level)
+
+    def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
+        """For a metric that treats all classes alike, so that only those in use need take memory."""
+        classes = self._influential_classes()
+        cells = with_empty_cells(self._pairs, self._cells_among(classes))
+        slots, inverse = np.unique(cells.coords, return_inverse=True)
+        rows, columns = inverse.reshape(2, -1)
+
+        def evaluate(table: Array) -> Array:
+            outcomes = PairOutcomes(rows, columns, table, len(slots), whole_numbers=False)
+            return query(
+                self._replace(_pairs=cells, _slots=slots, _outcomes=outcomes, _averaged=self._averaged)
+            )
+
+        averaged = query.metric.name == "balanced_accuracy" or query.options.get("average") in (
+            "macro",
+            "weighted",
+        )
+        weight, worth = intervals.weight_of(cells.values), intervals.effective_rows(cells.values)
+        extra = intervals.extra_row_weights(rows, cells.values)
+        return intervals.resampled(
+            evaluate, weight, worth, extra, level, many_classes=averaged and self._has_many_classes()
+        )
+
+    @metric(direction="higher", range=SHARE, interval=_accuracy_interval, vectorized=True)
     def accuracy(self) -> float:
         """The share of rows that were predicted right."""
         return confusion.accuracy(self._outcomes)
 
-    @metric("higher")
+    @metric(direction="higher", range=SHARE, interval=_average_interval, vectorized=True)
     def balanced_accuracy(self) -> float:
         """The mean recall of the classes in the truth."""
         return confusion.balanced_accuracy(self._outcomes, self._kept)
 
-    @metric("higher", (-1, 1))
+    @metric(direction="higher", range=(-1, 1), interval=_average_interval, vectorized=True)
     def mcc(self) -> float:
         """Matthews' correlation of truth and prediction."""
         return confusion.mcc(self._outcomes)
 
-    @metric("higher", (-1, 1), variants={name: {"weights": name} for name in ("linear", "quadratic")})
+    @metric(
+        direction="higher",
+        range=(-1, 1),
+        interval=_average_interval,
+        vectorized=True,
+        variants={name: {"weights": name} for name in ("linear", "quadratic")},
+    )
     def kappa(self, weights: Literal["linear", "quadratic"] | None = None) -> float:
         """Cohen's agreement beyond chance. `weights` counts a miss by the distance between the classes."""
         if weights is None:
             return confusion.kappa(self._outcomes)
         if weights not in ("linear", "quadratic"):
             raise ValueError(f"weights must be 'linear', 'quadratic' or None, not {weights!r}")
+        self._need_an_order(
+            f"{weights} kappa", "declare them in order with labels= (in the command, --labels)"
+        )
         truth, pred = self._pairs.coords
         power = 1 if weights == "linear" else 2
         return confusion.weighted_kappa(truth, pred, self._outcomes.weight, len(self._classes.labels), power)
 
-    @metric("higher")
+    @metric(direction="higher", range=SHARE, interval=_coverage_interval, vectorized=True)
     def coverage(self) -> float:
         """The share of rows that were answered with a declared label."""
-        return mean(self._pairs.coords[1] < len(self._classes.labels), self._outcomes.weight)
+        return mean(self._answered(), self._outcomes.weight)
 
-    @metric("lower", (-math.inf, math.inf), needs="matrix")
-    def cost(self, matrix: ArrayLike) -> float:
-        """The mean cost of a row, where `matrix[i][j]` is the cost of predicting class j for class i.
+    @metric(direction="lower", interval=_cost_interval, vectorized=True)
+    def cost(self, matrix: ArrayLike, labels: Sequence[Label] | None = None) -> float:
+        """The mean cost of a row; with weights, of a unit of weight.
 
-        One more column gives the cost of an abstention.
+        `matrix[i][j]` is the cost of predicting class j for class i, in the order of `labels`, which is by
+        default the declared one. One more column gives the cost of an abstention.
         """
-        return mean(self._costs(matrix)[self._pairs.coords], self._outcomes.weight)
+        return mean(self._costs(matrix, labels)[0], self._outcomes.weight)
+
+    @metric(direction="lower", interval=False, vectorized=True)
+    def total_cost(self, matrix: ArrayLike, labels: Sequence[Label] | None = None) -> float:
+        """The sum of the rows' costs, each times its weight."""
+        total = add_up(self._costs(matrix, labels)[0] * self._outcomes.weight)
+        return total if total.ndim else float(total)
 
     @lazy
     def matrix(self) -> Array:
@@ -98,14 +152,18 @@ class ConfusionSnapshot(PerClassSnapshot):
                 f" {MAX_DENSE_CLASSES:,} classes): use most_confused(), or select() some classes first"
             )
         truth, pred, weight = self._listed_cells()
-        matrix = np.zeros((size, size), weight.dtype)
-        matrix[truth, pred] = weight
+        matrix = np.zeros((*weight.shape[:-1], size, size), weight.dtype)
+        matrix[..., truth, pred] = weight
         return frozen(matrix)
 
     def normalized(self, by: Literal["true", "pred", "all"] = "true") -> Array:
         """`matrix` as shares of each true class, of each predicted class, or of everything."""
         c, listed = self._outcomes, self._listed
-        wholes = {"true": c.true[listed, None], "pred": c.predicted[listed], "all": np.asarray(c.total)}
+        wholes = {
+            "true": c.true[..., listed, None],
+            "pred": c.predicted[..., None, listed],
+            "all": np.asarray(c.total)[..., None, None],
+        }
         if by not in wholes:
             raise ValueError(f"normalize by 'true', 'pred' or 'all', not {by!r}")
         return frozen(divide(self.matrix, wholes[by]))
@@ -129,13 +187,21 @@ class ConfusionSnapshot(PerClassSnapshot):
 
     @lazy
     def _outcomes(self) -> PairOutcomes:  # type: ignore[override]
-        (truth, pred), weight = self._pairs.coords, self._pairs.weight
-        size = len(self._classes.labels)
+        (truth, pred), weight, size = self._pairs.coords, self._weight, len(self._classes.labels)
+        if weight.ndim > 1:  # Stacked sums cannot grow by themselves to make room for abstentions.
+            size = max(size, int(pred.max(initial=0)) + 1)
         return PairOutcomes(truth, pred, weight.astype(np.float64), size, weight.dtype.kind == "i")
 
     @property
+    def _weight(self) -> Array:
+        return self._pairs.weight if self._other_weight is None else self._other_weight
+
+    @property
     def _weighted(self) -> bool:  # type: ignore[override]
-        return self._pairs.weighted
+        return self._weight.dtype.kind == "f"
+
+    def _answered(self) -> Array:
+        return self._pairs.coords[1] < len(self._classes.labels)
 
     def _count(self) -> int:
         return int(self._pairs.rows.sum())
@@ -144,41 +210,48 @@ class ConfusionSnapshot(PerClassSnapshot):
         truth, pred = self._pairs.coords
         return intervals.gathered(2 * (truth == position) + (pred == position), self._pairs.values, 4)
 
-    def _interval(self, query: Query, level: float) -> tuple[float, float]:
-        (truth, pred), values, size = self._pairs.coords, self._pairs.values, len(self._classes.labels)
-        name, position = query.metric.name, self._class_of(query)
-        if position is not None:
-            return self._class_interval(query, position, level)
-        if name == "cost":
-            costs = self._costs(**query.options)
-            return intervals.of_mean(costs[truth, pred], values, (costs.min(), costs.max()), level)
-        if name in ("accuracy", "coverage"):
-            return intervals.of_mean(
-                truth == pred if name == "accuracy" else pred < size, values, (0, 1), level
-            )
+    def _on_stack(self, query: Query, stack: Array) -> Array:
+        """A metric's value for each row of `stack`, which holds other weights for the same cells."""
+        if not query.metric.vectorized:
+            return np.array([query(self._replace(_other_weight=weight)) for weight in stack], float)
+        step = max(1, STACK_CELLS // len(self._classes.labels) ** 2)
+        parts = [stack[start : start + step] for start in range(0, len(stack), step)]
+        return np.concatenate(
+            [np.broadcast_to(query(self._replace(_other_weight=part)), len(part)) for part in parts]
+        )
 
-        next_truth, next_pred = self._telling_cells()
-        unseen = Entries((next_truth, next_pred), np.zeros((len(next_truth), 1), np.int64))
-        cells = concatenate([self._pairs, unseen])
-        slots, inverse = np.unique(cells.coords, return_inverse=True)  # Only classes in use take memory.
-        rows, columns = inverse.reshape(2, -1)
-        by_class = intervals.gathered(rows, cells.values, len(slots))
-        overall = intervals.row_weight(intervals.gathered(0 * rows, cells.values, 1))
-        extra = intervals.row_weight(by_class, overall)[rows] * (cells.rows == 0)
+    def _resampled_interval(self, query: Query, level: float) -> tuple[float, float]:
+        def evaluate(cells: Entries, stack: Array) -> Array:
+            return self._replace(_pairs=cells)._on_stack(query, stack)
 
-        def evaluate(table: Array) -> Array:
-            outcomes = PairOutcomes(rows, columns, table, len(slots), whole_numbers=False)
-            return query(
-                self._replace(_pairs=cells, _slots=slots, _outcomes=outcomes, _averaged=self._averaged)
-            )
+        return interval_from_table(
+            evaluate, self._pairs, self._candidate_cells(), level, many_classes=self._has_many_classes()
+        )
 
-        averaged = name == "balanced_accuracy" or query.options.get("average") in ("macro", "weighted")
-        weight, worth = intervals.weight_of(cells.values), intervals.effective_rows(cells.values)
-        many = averaged and self._kept.sum() >= intervals.MANY_CLASSES
-        return intervals.resampled(evaluate, weight, worth, extra, level, many_classes=many)
+    def _has_many_classes(self) -> bool:
+        return self._kept.sum() >= intervals.MANY_CLASSES
 
-    def _telling_cells(self) -> tuple[Array, Array]:
-        """Where one more row could move a metric most: among the rarest, commonest and outermost classes."""
+    def _candidate_cells(self) -> tuple[Array, Array]:
+        """Where to try one more row, for a function that may be about any of the classes."""
+        c, size = self._outcomes, len(self._classes.labels)
+        seen = np.flatnonzero(c.present[:size])
+        affordable = np.clip(10**7 // (self._pairs.size + size), MAX_PAIRED_CLASSES, MAX_CANDIDATES)
+        rarest = seen[np.argsort(c.true[seen], kind="stable")[:affordable]]
+        classes = np.union1d(rarest, self._influential_classes())
+        if len(classes) <= MAX_PAIRED_CLASSES:
+            truth, pred = self._cells_among(classes)
+        else:  # For each class: a hit, a miss and a false alarm.
+            others = np.roll(classes, 1)
+            truth, pred = np.r_[classes, classes, others], np.r_[classes, others, classes]
+        possible = truth != self._classes.ignored
+        return truth[possible], pred[possible]
+
+    def _cells_among(self, classes: Array) -> tuple[Array, Array]:
+        truth = classes[classes != self._classes.ignored]
+        return np.repeat(truth, len(classes)), np.tile(classes, len(truth))
+
+    def _influential_classes(self) -> Array:
+        """Where one more row could move an average most: the rarest, commonest and outermost classes."""
         c, size = self._outcomes, len(self._classes.labels)
         seen, averaged = c.present[:size] > 0, self._averaged[:size]
         absent = np.flatnonzero(~seen & averaged)
@@ -187,9 +260,7 @@ class ConfusionSnapshot(PerClassSnapshot):
             chosen.append(np.argmin(np.where(seen & averaged, amounts, math.inf)))
         if self.count < ROWS_TO_SEE_EVERY_CLASS or seen.sum() == 1:
             chosen += list(absent[:1])
-        classes = np.unique(chosen)
-        truth = classes[classes != self._classes.ignored]
-        return np.repeat(truth, len(classes)), np.tile(classes, len(truth))
+        return np.unique(chosen)
 
     def _listed_cells(self) -> tuple[Array, Array, Array]:
         """The cells among `labels`, by their places in it."""
@@ -197,14 +268,42 @@ class ConfusionSnapshot(PerClassSnapshot):
         place[self._listed] = np.arange(len(self._listed))
         truth, pred = (place[axis] for axis in self._pairs.coords)
         inside = (truth >= 0) & (pred >= 0)
-        return truth[inside], pred[inside], self._pairs.weight[inside]
+        return truth[inside], pred[inside], self._weight[..., inside]
 
-    def _costs(self, matrix: ArrayLike) -> Array:
-        costs, size = np.asarray(matrix, np.float64), len(self._classes.labels)
+    def _need_an_order(self, what: str, remedy: str) -> None:
+        classes = self._classes
+        if classes.learnt and any(isinstance(label, str) for label in classes.labels):
+            raise ValueError(
+                f"{what} depends on the order of the classes, and learnt text labels have none: {remedy}"
+            )
+
+    def _costs(
+        self, matrix: ArrayLike, labels: Sequence[Label] | None = None
+    ) -> tuple[Array, tuple[float, float]]:
+        """The cost of each occupied cell, and the least and the most that a row can cost."""
+        if labels is None:
+            self._need_an_order("a cost matrix", "pass labels= in its order, here or to the accumulator")
+        costs, size = np.asarray(matrix, np.float64), len(self._classes.labels if labels is None else labels)
         if costs.shape not in ((size, size), (size, size + 1)):
             raise ValueError(f"the cost matrix must have shape ({size}, {size}), not {costs.shape}")
         if not np.isfinite(costs).all():
             raise ValueError("costs must be finite")
-        if costs.shape[1] == size and (self._pairs.coords[1] == size).any():
+        if costs.shape[1] == size and not self._answered().all():
             raise ValueError("some rows were not answered: add a last column with the cost of an abstention")
-        return costs
+        truth, pred = self._pairs.coords
+        if labels is not None:
+            place = self._places_in(labels)
+            truth, pred = place[truth], place[pred]
+        return costs[truth, pred], (costs.min(), costs.max()) if size else (0, 0)
+
+    def _places_in(self, labels: Sequence[Label]) -> Array:
+        """For each class, and then for an abstention, its place in `labels`, which may list others too."""
+        if len(set(labels)) < len(labels):
+            raise ValueError("labels= names a class twice")
+        place = np.r_[np.full(len(self._classes.labels), -1), len(labels)]
+        for index, label in enumerate(labels):
+            if (position := self._lookup(label)) is not None:
+                place[position] = index
+        if place.min() < 0:
+            raise ValueError(f"labels= lacks the class {self._classes.labels[int(place.argmin())]!r}")
+        return place

@@ -11,7 +11,7 @@ from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
 from streameval.snapshots.base import Interval, LabelledSnapshot, Period
 from streameval.snapshots.cuts import Cuts, CutSnapshot
 from streameval.snapshots.histogram import Histogram
-from streameval.snapshots.registry import Metric, Query, metric
+from streameval.snapshots.registry import SHARE, Metric, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 from streameval.state.score_keys import FLOAT_TYPES, Scale, to_thresholds, widest
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Average = Literal["macro", "micro", "weighted"] | None
+BoundsFunction = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
 class RocCurve(NamedTuple):
@@ -35,7 +36,7 @@ class PrCurve(NamedTuple):
 
 
 class CurvesSnapshot(LabelledSnapshot):
-    """Histograms of scores by outcome: the positive class's for two classes, else one a class."""
+    """Histograms of scores by outcome: the positive class's for two classes, else one per class."""
 
     _averages = ("macro", "micro", "weighted")
     _bins: Entries
@@ -43,6 +44,7 @@ class CurvesSnapshot(LabelledSnapshot):
     _max_bins: int
     _scale: Scale
     multilabel: bool
+    _bound: int | None = None  # In a copy whose metrics give their low (0) or high (1) bound.
 
     def __init__(
         self,
@@ -80,37 +82,51 @@ class CurvesSnapshot(LabelledSnapshot):
         """Whether every distinct score still has a bin of its own."""
         return self._histogram.exact
 
-    @metric("higher", per_class=True)
+    def _roc_auc_interval(self, query: Query, level: float) -> tuple[float, float]:
+        average, label = query.options.get("average", "macro"), query.options.get("label")
+        h = self._source(average, label)
+        values = np.stack([h.spread(column) for column in h.bins.values.T], -1)
+        weight, rows = intervals.weight_of(values), intervals.effective_rows(values)
+        if average == "micro" and label is None and not self.binary:
+            # The many scores of a row are not independent.
+            most_rows = self.count / (1 if self.multilabel else 2)
+            rows *= np.minimum(1, most_rows / rows.sum((1, 2), keepdims=True))
+        shares = self._shares(curves.roc_auc(*weight), h, average)
+        low, high = intervals.of_roc_auc(weight, rows, shares, not self.multilabel, level)
+        least, most = self.bounds("roc_auc", average=average, label=label)
+        return low - (most - least) / 2, high + (most - least) / 2
+
+    @metric(direction="higher", range=SHARE, per_class=True, interval=_roc_auc_interval)
     def roc_auc(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The chance that a positive row outscores a negative one, ties counting half."""
-        return self._reduce(lambda h: curves.roc_auc(h.negative, h.positive, h.lead), average, label)
+        return self._reduce(
+            lambda h: curves.roc_auc(h.negative, h.positive, h.lead), curves.roc_auc_bounds, average, label
+        )
 
-    @metric("higher", per_class=True, has_interval=False)
+    @metric(direction="higher", range=SHARE, per_class=True)
     def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The mean, over positive rows, of the precision at their score."""
         return self._reduce(
             lambda h: curves.average_precision(h.negative, h.positive, h.spread_out, h.rows[1]),
+            curves.average_precision_bounds,
             average,
             label,
         )
 
-    @metric("higher", per_class=True, has_interval=False)
+    @metric(direction="higher", range=SHARE, per_class=True)
     def ks(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """Kolmogorov–Smirnov: the widest gap between the true and false positive rates."""
-        return self._reduce(lambda h: curves.ks(h.negative, h.positive), average, label)
+        return self._reduce(lambda h: curves.ks(h.negative, h.positive), _ks_bounds, average, label)
 
     def bounds(self, name: str, *, average: Average = "macro", label: Label | None = None) -> Interval:
-        """Certain limits on what `roc_auc` or `average_precision` would be with every row kept."""
+        """Certain limits on what `roc_auc`, `average_precision` or `ks` would be with every row kept.
+
+        A user's metric is computed from the low limits of those three, and from the high ones.
+        """
         query = self._find(name)[1]
-        functions = {"roc_auc": curves.roc_auc_bounds, "average_precision": curves.average_precision_bounds}
-        if query.metric.name not in functions:
-            raise ValueError(f"there are bounds for roc_auc and average_precision, not for {name!r}")
-        options = {"average": average, "label": label, **query.options}
-        h = self._source(**options)
-        if h.exact:
-            return Interval(*[query._replace(options=options)(self)] * 2)
-        ends = functions[query.metric.name](h.negative, h.positive, h.mixed)
-        return Interval(*(self._average(end, h, **options) for end in ends))
+        if query.metric.per_class and (average != "macro" or label is not None):
+            query = query._replace(options={"average": average, "label": label, **query.options})
+        return self._bounds(query)
 
     def roc_curve(self, *, label: Label | None = None, drop_intermediate: bool = True) -> RocCurve:
         """As in scikit-learn: thresholds fall from infinity, and points inside even runs are dropped."""
@@ -192,9 +208,25 @@ class CurvesSnapshot(LabelledSnapshot):
         thresholds = to_thresholds(h.edges[0][used], self._scale)
         return curves.at_or_above(negative[used]), curves.at_or_above(positive[used]), thresholds
 
-    def _reduce(self, function: Callable[[Histogram], Array], average: Average, label: Label | None) -> Any:
-        histogram = self._source(average, label)
-        return self._average(function(histogram), histogram, average, label)
+    def _bounds(self, query: Query) -> Interval:
+        # Copies share the histogram, which is slow to lay out.
+        low, high = (query(self._replace(_bound=end, _histogram=self._histogram)) for end in (0, 1))
+        if query.metric.custom:  # It may fall as they rise.
+            values = low, high, self._value(query)
+            return Interval(float(np.min(values)), float(np.max(values)))
+        return Interval(low, high)
+
+    def _reduce(
+        self,
+        estimate: Callable[[Histogram], Array],
+        bounds: BoundsFunction,
+        average: Average,
+        label: Label | None,
+    ) -> Any:
+        h = self._source(average, label)
+        if self._bound is None or h.exact:
+            return self._average(estimate(h), h, average, label)
+        return self._average(bounds(h.negative, h.positive, h.mixed)[self._bound], h, average, label)
 
     def _source(self, average: Any, label: Any) -> Histogram:
         if average is not None and average not in self._averages:
@@ -213,20 +245,6 @@ class CurvesSnapshot(LabelledSnapshot):
     def _shares(self, values: Array, histogram: Histogram, average: Any) -> Array:
         return ~np.isnan(values) * (add_up(histogram.positive) if average == "weighted" else 1.0)
 
-    def _interval(self, query: Query, level: float) -> tuple[float, float]:
-        average, label = query.options.get("average", "macro"), query.options.get("label")
-        h = self._source(average, label)
-        values = np.stack([h.spread(column) for column in h.bins.values.T], -1)
-        weight, rows = intervals.weight_of(values), intervals.effective_rows(values)
-        if average == "micro" and label is None and not self.binary:
-            # The many scores of a row are not independent.
-            most_rows = self.count / (1 if self.multilabel else 2)
-            rows *= np.minimum(1, most_rows / rows.sum((1, 2), keepdims=True))
-        shares = self._shares(curves.roc_auc(*weight), h, average)
-        low, high = intervals.of_roc_auc(weight, rows, shares, not self.multilabel, level)
-        least, most = self.bounds("roc_auc", average=average, label=label)
-        return low - (most - least) / 2, high + (most - least) / 2
-
     def _evidence(self, query: Query) -> float:
         rows = self._source(None, query.options.get("label")).rows.sum((1, 2))
         return min(self.count, rows[1], rows[0] if query.metric.name != "average_precision" else math.inf)
@@ -237,3 +255,13 @@ class CurvesSnapshot(LabelledSnapshot):
             return [name]
         by_class = [f"{name}/{label}" for label in (self.labels if per_class else ())]
         return [f"{name}_macro", f"{name}_weighted", *by_class]
+
+
+def _ks_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:
+    """The gap at an edge is real. Inside a `mixed` bin, either outcome may come wholly first."""
+    at_edges = curves.ks(negative, positive)
+    negative, positive = curves.shares(negative), curves.shares(positive)
+    before = np.cumsum(negative - positive, -1) - (negative - positive)
+    inside = (np.maximum(before + negative, positive - before) * mixed).max(-1)
+    slack = curves.ROUNDING * mixed.any(-1)
+    return np.maximum(at_edges - slack, 0), np.minimum(np.maximum(at_edges, inside) + slack, 1)

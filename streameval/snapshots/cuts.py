@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from streameval.metrics.arithmetic import lazy
-from streameval.metrics.confusion import PairOutcomes
 from streameval.metrics.curves import at_or_above
 from streameval.snapshots.base import Period
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.histogram import Histogram
+from streameval.snapshots.registry import Query, UnknownName
 from streameval.state.classes import Classes
 from streameval.state.entries import Array, Entries
 from streameval.state.score_keys import cut, probability_that_cuts, round_up
@@ -58,15 +58,28 @@ class Cuts:
 
     def best(self, name: str, options: Mapping[str, Any]) -> CutSnapshot:
         limits = {key: limit for key, limit in options.items() if key.startswith(("min_", "max_"))}
-        every = self.every()
+        every = self._every_cut()
         query = every._find(name)[1]
         if query.metric.direction is None:
             raise ValueError(f"{name} is neither better high nor better low")
-        query = query._replace(options={**query.options, **{k: options[k] for k in options.keys() - limits}})
-        merit = query(every) * (1 if query.metric.direction == "higher" else -1)
+        limited = {key: every._find(key[4:])[1] for key in limits}
+        # An argument that only a limit's metric needs, such as the matrix of `max_cost`, is not passed on.
+        for_limits = {one.metric.needs for one in limited.values()} - {query.metric.needs}
+        own = {key: options[key] for key in options.keys() - limits.keys() - for_limits}
+
+        def at_every_cut(asked: Query) -> Array:
+            if needs := asked.metric.needs:
+                if needs not in options:
+                    raise UnknownName(f"{asked.metric.name} needs {needs}=")
+                asked = asked._replace(options={**asked.options, needs: options[needs]})
+            with np.errstate(divide="ignore", invalid="ignore"):  # The outermost cuts have empty cells.
+                return every._on_stack(asked, every._weight)
+
+        merit = at_every_cut(query._replace(options={**query.options, **own}))
+        merit = merit if query.metric.direction == "higher" else -merit
         allowed = ~np.isnan(merit)
         for key, limit in limits.items():
-            values = every.value(key[4:])
+            values = at_every_cut(limited[key])
             allowed &= values >= limit if key.startswith("min_") else values <= limit
         last = len(self.low)
         allowed[last] &= last > 0 and self._is_usable(self._just_above(last - 1))
@@ -78,12 +91,14 @@ class Cuts:
         index = int(equals[np.argmax(np.asarray(every.accuracy())[equals])])
         return self._at_edge(index, float(self.low[index]) if index < last else self._just_above(last - 1))
 
-    def every(self) -> ConfusionSnapshot:
+    def _every_cut(self) -> ConfusionSnapshot:
         """All cuts at once: its metrics are arrays."""
         weight = self._cells(np.stack([self.histogram.negative, self.histogram.positive]))
-        pairs = Entries((self.truth, self.pred), np.ones((4, 1), np.int64))
-        outcomes = PairOutcomes(self.truth, self.pred, weight, 2, not self.histogram.bins.weighted)
-        return ConfusionSnapshot(self.classes, pairs)._replace(_outcomes=outcomes)
+        rows = np.zeros((4, 1), np.int64)
+        rows[0] = self.histogram.bins.rows.sum()  # Only their sum is read, as `count`.
+        weight = weight if self.histogram.bins.weighted else weight.astype(np.int64)
+        snapshot = ConfusionSnapshot(self.classes, Entries((self.truth, self.pred), rows), period=self.period)
+        return snapshot._replace(_other_weight=weight)
 
     @lazy
     def _values(self) -> Array:

@@ -11,11 +11,13 @@ from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import (
     ROWS_TO_SEE_EVERY_CLASS,
+    WORST,
     PerClassSnapshot,
     checked_zero_division,
     formula_of,
 )
-from streameval.snapshots.registry import Metric, Query, metric
+from streameval.snapshots.registry import SHARE, Metric, Query, metric
+from streameval.snapshots.resampling import DRAWS, MAX_CANDIDATES, interval_from_table, reweighted
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 
@@ -32,6 +34,7 @@ class MultilabelSnapshot(PerClassSnapshot):
     _averages = ("macro", "micro", "weighted", "samples")
     _cells: Entries
     _rows: Entries
+    _other_table: Array | None = None  # In place of what `_cells` and `_rows` give: a resample.
     threshold: float | Sequence[float] | None
 
     def __init__(
@@ -45,13 +48,19 @@ class MultilabelSnapshot(PerClassSnapshot):
     ) -> None:
         vars(self).update(_classes=classes, _cells=cells, _rows=rows, threshold=threshold, _period=period)
 
-    @metric("lower")
+    def _hamming_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return self._pooled_interval(query, _hamming, level)
+
+    def _exact_match_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return intervals.of_mean(self._exact_rows(), self._rows.values, SHARE, level)
+
+    @metric(direction="lower", range=SHARE, interval=_hamming_interval)
     def hamming_loss(self) -> float:
         """The share of cells (a row's label) that were predicted wrong."""
         wrong, cells, _ = _hamming(self._outcomes)
         return divide(add_up(wrong[..., self._listed]), add_up(cells[..., self._listed]))
 
-    @metric("higher")
+    @metric(direction="higher", range=SHARE, interval=_exact_match_interval)
     def exact_match(self) -> float:
         """The share of rows with every label right."""
         return mean(self._exact_rows(), self._rows.weight)
@@ -71,11 +80,13 @@ class MultilabelSnapshot(PerClassSnapshot):
 
     @property
     def _weighted(self) -> bool:  # type: ignore[override]
-        return self._rows.weighted or self._cells.weighted
+        return self._rows.weighted or self._cells.weighted or self._other_table is not None
 
     @lazy
     def _table(self) -> Array:
         """By label and (tn, fp, fn, tp), the columns of `Entries.values`."""
+        if self._other_table is not None:
+            return self._other_table
         shape = len(self._classes.labels), 4, 3 if self._weighted else 1
         table = np.zeros(shape, np.float64 if self._weighted else np.int64)
         table[self._cells.coords] = self._cells.values
@@ -112,50 +123,99 @@ class MultilabelSnapshot(PerClassSnapshot):
         if self._selected is not None:
             raise ValueError(f"{what} was counted over all labels, so it cannot follow select()")
 
-    def _ratio(self, formula: Formula, average: str | None, label: Label | None, zero_division: Any) -> Any:
+    def _ratio(
+        self, formula: Formula, average: str | None, label: Label | None, zero_division: Any, worst: float
+    ) -> Any:
         if average == "samples" and label is None:
-            return mean(*self._row_terms(formula, zero_division))
-        return super()._ratio(formula, average, label, zero_division)
+            return mean(*self._row_terms(formula, zero_division, worst))
+        return super()._ratio(formula, average, label, zero_division, worst)
 
-    def _row_terms(self, formula: Formula, zero_division: Any) -> tuple[Array, Array]:
+    def _row_terms(self, formula: Formula, zero_division: Any, worst: float) -> tuple[Array, Array]:
         self._need_all_labels("average='samples'")
         if formula.__name__ in NEED_TRUE_NEGATIVES and self._has_ignored_cells:
             raise ValueError(f"{formula.__name__} has no average='samples' once cells have been ignored")
         rows, fill = self._row_outcomes, checked_zero_division(zero_division)
-        return ratios.terms(formula(rows), self._rows.weight * rows.present, fill)
+        return ratios.terms(formula(rows), self._rows.weight * rows.present, worst if fill is None else fill)
 
     def _against_rest(self, position: int) -> Array:
         return self._table[position]
 
-    def _interval(self, query: Query, level: float) -> tuple[float, float]:
-        name, position = query.metric.name, self._class_of(query)
-        if position is not None:
-            return self._class_interval(query, position, level)
-        if name == "exact_match":
-            return intervals.of_mean(self._exact_rows(), self._rows.values, (0, 1), level)
-        formula = _hamming if name == "hamming_loss" else formula_of(query)
-        average = query.options.get("average")
-        if average == "samples":
-            scores, weight = self._row_terms(formula, query.options.get("zero_division"))
-            return intervals.of_mean(scores[weight > 0], self._rows.values[weight > 0], (0, 1), level)
+    def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
+        formula, options = formula_of(query), query.options
+        if options.get("average") != "samples":
+            return self._pooled_interval(query, formula, level)
+        scores, weight = self._row_terms(formula, options.get("zero_division"), WORST[query.metric.direction])
+        return intervals.of_mean(scores[weight > 0], self._rows.values[weight > 0], SHARE, level)
 
+    def _pooled_interval(self, query: Query, formula: Formula, level: float) -> tuple[float, float]:
+        """For a ratio that is pooled or averaged over the labels."""
         table, c = self._table, self._outcomes
-        absent_too = name == "hamming_loss" or self.count < ROWS_TO_SEE_EVERY_CLASS
+        absent_too = formula is _hamming or self.count < ROWS_TO_SEE_EVERY_CLASS
         listed = self._averaged[:-1] & (c.present + c.tn * absent_too > 0)
-        telling = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
-        extra = np.zeros(table.shape[:2])
-        extra[telling] = intervals.outcome_row_weights(table[telling])
+        rarest = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
         together = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)
 
         def evaluate(weight: Array) -> Array:
             outcomes = ClassOutcomes.of_table(weight.reshape(len(weight), -1, 4))
             return query(self._replace(_outcomes=outcomes))
 
-        many = average in ("macro", "weighted") and self._kept.sum() >= intervals.MANY_CLASSES
-        weight, worth = intervals.weight_of(table).ravel(), intervals.effective_rows(table).ravel() / together
-        return intervals.resampled(
-            evaluate, weight, worth, extra.ravel() * together, level, many_classes=many
+        averaged = query.options.get("average") in ("macro", "weighted")
+        return self._resample_labels(evaluate, rarest, together, level, averaged)
+
+    def _resample_labels(
+        self,
+        evaluate: intervals.Evaluate,
+        candidates: Any,
+        design_effect: float,
+        level: float,
+        averaged: bool,
+        **options: Any,
+    ) -> tuple[float, float]:
+        """Redraw each label's outcomes. One more row may fall on any label among the `candidates`."""
+        table = self._table
+        extra = np.zeros(table.shape[:2])
+        extra[candidates] = intervals.outcome_row_weights(table[candidates]) * design_effect
+        weight, worth = (
+            intervals.weight_of(table).ravel(),
+            intervals.effective_rows(table).ravel() / design_effect,
         )
+        many = averaged and self._kept.sum() >= intervals.MANY_CLASSES
+        return intervals.resampled(
+            evaluate, weight, worth, extra.ravel(), level, many_classes=many, **options
+        )
+
+    def _resampled_interval(self, query: Query, level: float) -> tuple[float, float]:
+        """A function may read the labels' outcomes, the rows', or both.
+
+        The counts do not show how the two vary together, so each is redrawn alone and the errors are added.
+        """
+        table, c = self._table, self._outcomes
+        rows, own_weight, squares = np.moveaxis(np.broadcast_to(table, (*table.shape[:2], 3)), -1, 0)
+
+        def with_labels(stack: Array) -> Array:
+            stack = stack.reshape(len(stack), -1, 4)
+            if not self._weighted:  # A function may divide by `count`, so the number of rows must stay.
+                stack = stack * divide(add_up(own_weight), add_up(stack), 0)[..., None]
+            tables = (np.stack([rows, weight, squares], -1) for weight in stack)
+            return np.array([query(self._replace(_other_table=other)) for other in tables], float)
+
+        def with_rows(cells: Entries, stack: Array) -> Array:
+            fixed = self._replace(_other_table=np.stack([rows, own_weight, squares], -1))
+            return np.array([query(fixed._replace(_rows=reweighted(cells, w))) for w in stack], float)
+
+        formulas = ratios.precision, ratios.recall, ratios.f1, _hamming
+        together = max(
+            intervals.design_effect(f, self._row_outcomes, self._rows.values, table) for f in formulas
+        )
+        listed = np.flatnonzero(
+            c.present + c.tn * (self.count < ROWS_TO_SEE_EVERY_CLASS) if c.present.any() else c.tn
+        )
+        rarest = listed[np.argsort(c.true[listed], kind="stable")[:MAX_CANDIDATES]]
+        one_cell_rows = tuple(np.eye(3, dtype=np.int64))  # A lone true positive, false positive or miss.
+        of_labels = self._resample_labels(with_labels, rarest, together, level, True, draws=DRAWS)
+        of_rows = interval_from_table(with_rows, self._rows, one_cell_rows, level)
+        low, high = np.add(of_labels, of_rows) - query(self)
+        return low, high
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         names = super()._names_of(declared, per_class)

@@ -10,14 +10,15 @@ from streameval.metrics.arithmetic import lazy
 from streameval.metrics.intervals import wilson
 from streameval.snapshots.base import KindSnapshot, Period, Snapshot
 from streameval.snapshots.display import Displayable
-from streameval.snapshots.registry import Query, UnknownName
+from streameval.snapshots.registry import Metric, Query, UnknownName
+from streameval.state.entries import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Key = int | str | tuple[int | str | None, ...] | None
 Row = dict[str, Any]
-CAUTION = 2.6  # The z of a 99% interval: among many groups, some look bad by chance.
+Z_99 = 2.6  # Groups are ranked by a 99% interval: among many groups, some look bad by chance.
 
 
 class Ranked(NamedTuple):
@@ -66,8 +67,8 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         """The snapshot of all groups together."""
         return self._build_total()
 
-    def names(self, *, per_class: bool = False) -> list[str]:
-        return self.total.names(per_class=per_class)
+    def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
+        return self.total.names(per_class=per_class, custom=custom)
 
     def plot(self, name: str | None = None, *, n: int = 20, ax: "Axes | None" = None) -> "Axes":
         """The `n` worst groups, with intervals."""
@@ -87,7 +88,6 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
             raise ValueError(f"{name} is neither better high nor better low, so no group is worst")
         if n < 0:
             raise ValueError(f"n must be 0 or more, not {n}")
-        least, most = declared.range
         found = []
         for key, group in self.items():
             leaf, query = group._find(name)
@@ -97,14 +97,11 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
                 self.value(name)
                 continue
             if not math.isnan(value):
-                share = (value - least) / (most - least) if most < math.inf else 1 - 1 / (1 + value)
-                found.append((key, value, leaf, min(max(share, 0), 1), leaf._evidence(query)))
-        shares, rows = np.array([item[3:] for item in found]).reshape(-1, 2).T
-        merit = shares if declared.direction == "higher" else 1 - shares
-        worst = (
-            found[i] for i in np.lexsort((wilson(merit, rows, CAUTION)[1], rows < min_count, merit == 1))[:n]
-        )
-        return [Ranked(key, value, leaf.count) for key, value, leaf, _, _ in worst]
+                found.append((key, value, leaf, leaf._evidence(query)))
+        values, rows = np.array([(value, rows) for _, value, _, rows in found], float).reshape(-1, 2).T
+        merit, perfect = _best_possible(declared, values, rows)
+        worst = (found[i] for i in np.lexsort((merit, rows < min_count, perfect))[:n])
+        return [Ranked(key, value, leaf.count) for key, value, leaf, _ in worst]
 
     def to_rows(
         self,
@@ -114,12 +111,12 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         intervals: bool = False,
         level: float = 0.95,
     ) -> list[Row]:
-        """A dict a group, for `pandas.DataFrame` or `polars.DataFrame`.
+        """One dict per group, for `pandas.DataFrame` or `polars.DataFrame`.
 
         The key is `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low` and
         `NAME_high`, and makes the headline metrics the default.
         """
-        return _table(_keyed([({}, self)]), [self], names, per_class, level if intervals else None)
+        return _rows(_split_into_groups([({}, self)]), [self], names, per_class, level if intervals else None)
 
     @lazy
     def _positions(self) -> dict[Key, int]:
@@ -134,6 +131,17 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
 
     def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         return self.total._find(name)
+
+
+def _best_possible(declared: Metric, values: Array, rows: Array) -> tuple[Array, Array]:
+    """How good each value may be given its rows, higher being better; and whether it is perfect."""
+    (least, most), higher = declared.range, declared.direction == "higher"
+    if least == -math.inf:  # Without a scale, the rows do not say how far a value may be off.
+        return values if higher else -values, np.zeros(len(values), bool)
+    above = np.clip(values, least, most) - least
+    shares = above / (most - least) if most < math.inf else 1 - 1 / (1 + above)
+    merit = shares if higher else 1 - shares
+    return wilson(merit, rows, Z_99)[1], merit == 1
 
 
 def _restore_groups(
@@ -162,8 +170,12 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._members)
 
-    def names(self, *, per_class: bool = False) -> list[str]:
-        return [f"{key}/{name}" for key, member in self.items() for name in member.names(per_class=per_class)]
+    def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
+        return [
+            f"{key}/{name}"
+            for key, member in self.items()
+            for name in member.names(per_class=per_class, custom=custom)
+        ]
 
     def headlines(self) -> list[str]:
         return [f"{key}/{name}" for key, member in self.items() for name in member.headlines()]
@@ -214,7 +226,7 @@ def walk(snapshot: Snapshot, *, totals: bool = True, path: tuple[str, ...] = ())
 
 
 class Series(Displayable, Sequence[Any]):
-    """A window's snapshots, one a step, oldest first."""
+    """A window's snapshots, one per step, oldest first."""
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
         self._snapshots = snapshots
@@ -248,21 +260,21 @@ class Series(Displayable, Sequence[Any]):
         intervals: bool = False,
         level: float = 0.95,
     ) -> list[Row]:
-        """A dict a step (for groups, a step and group), for `pandas.DataFrame` or `polars.DataFrame`.
+        """One dict per step (for groups, per step and group), for `pandas.DataFrame` or `polars.DataFrame`.
 
         `intervals` adds `NAME_low` and `NAME_high`, and makes the headline metrics the default.
         """
         steps = list(self)
-        items = _keyed([({"start": step.start, "end": step.end}, step) for step in steps])
-        return _table(items, steps, names, per_class, level if intervals else None)
+        items = _split_into_groups([({"start": step.start, "end": step.end}, step) for step in steps])
+        return _rows(items, steps, names, per_class, level if intervals else None)
 
 
 def tabulate(snapshots: Sequence[Snapshot], names: Sequence[str], level: float | None = None) -> list[Row]:
     """A row for each snapshot, its groups taken together."""
-    return _table([({}, snapshot) for snapshot in snapshots], snapshots[:1], names, False, level)
+    return _rows([({}, snapshot) for snapshot in snapshots], snapshots[:1], names, False, level)
 
 
-def _keyed(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
+def _split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
     """The items, with each grouped one split into its groups."""
     grouped = [(row, snapshot) for row, snapshot in items if isinstance(snapshot, GroupedSnapshot)]
     width = max((len(key) for _, groups in grouped for key in groups if isinstance(key, tuple)), default=0)
@@ -278,7 +290,7 @@ def _keyed(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
     return [(row | columns(key), group) for row, groups in grouped for key, group in groups.items()]
 
 
-def _table(
+def _rows(
     items: list[tuple[Row, Snapshot]],
     sources: Sequence[Snapshot],
     names: Iterable[str] | None,

@@ -1,9 +1,8 @@
 """The per-class metrics that the confusion and the multilabel snapshots share."""
 
-import copy
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Protocol, Self, cast, overload
+from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 
 import numpy as np
 
@@ -11,11 +10,13 @@ from streameval.metrics import intervals, ratios
 from streameval.metrics.arithmetic import add_up, frozen, lazy
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import LabelledSnapshot
-from streameval.snapshots.registry import Direction, Metric, Query, metric
+from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Direction, Metric, Query, metric
 from streameval.state.classes import Label
 from streameval.state.entries import Array
 
 ROWS_TO_SEE_EVERY_CLASS = 500  # Until then, intervals allow that an absent class may yet turn up.
+# What a class counts as in an average where its ratio is 0/0, by the metric's direction.
+WORST: dict[Direction, float] = {"higher": 0.0, "lower": 1.0}
 
 Average = Literal["binary", "macro", "micro", "weighted", "samples"]
 ZeroDivision = float | Literal["warn"] | None
@@ -30,6 +31,13 @@ class RatioMethod(Protocol):
     ) -> float: ...
 
 
+def _ratio_interval(snapshot: "PerClassSnapshot", query: Query, level: float) -> tuple[float, float]:
+    position = snapshot._class_of(query)
+    if position is None:
+        return snapshot._average_interval(query, level)
+    return snapshot._class_interval(query, position, level)
+
+
 def ratio(formula: Formula, direction: Direction) -> RatioMethod:
     """The method for a formula, with every average, flat name and interval."""
 
@@ -40,28 +48,32 @@ def ratio(formula: Formula, direction: Direction) -> RatioMethod:
         label: Label | None = None,
         zero_division: ZeroDivision = None,
     ) -> Any:
-        return self._ratio(formula, average, label, zero_division)
+        return self._ratio(formula, average, label, zero_division, WORST[direction])
 
-    method.__name__ = method.__qualname__ = formula.__name__
-    method.__doc__ = formula.__doc__
-    return cast(RatioMethod, metric(direction, per_class=True)(method))
+    method.__name__, method.__doc__ = formula.__name__, formula.__doc__
+    vars(method)["formula"] = formula
+    declare = metric(
+        direction=direction, range=SHARE, per_class=True, interval=_ratio_interval, vectorized=True
+    )
+    return cast(RatioMethod, declare(method))
 
 
-def tally(name: str, side: str, summary: str) -> Any:
+def class_count(name: str, side: str, summary: str) -> Any:
     """The method for one of a class's counts. Any average gives their sum."""
 
     def method(
         self: "PerClassSnapshot", *, average: Average | None = "binary", label: Label | None = None
     ) -> Any:
-        return self._tally(getattr(self._outcomes, side), average, label)
+        return self._class_count(getattr(self._outcomes, side), average, label)
 
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = summary
-    return metric(None, (0, math.inf), per_class=True, has_interval=False)(method)
+    method.__name__, method.__doc__ = name, summary
+    return metric(range=NOT_NEGATIVE, per_class=True, interval=False, vectorized=True)(method)
 
 
 class PerClassSnapshot(LabelledSnapshot):
-    _averages: tuple[str, ...] = ("macro", "micro", "weighted")
+    """A snapshot that has the outcomes of each class against the rest."""
+
+    _averages: ClassVar[tuple[str, ...]] = ("macro", "micro", "weighted")
     _selected: Array | None = None
     _slots: Array | None = None  # The positions that `_outcomes` covers, where that is not all of them.
     _outcomes: ClassOutcomes
@@ -76,7 +88,7 @@ class PerClassSnapshot(LabelledSnapshot):
     fpr = ratio(ratios.fpr, "lower")
     fnr = ratio(ratios.fnr, "lower")
 
-    @metric("higher", per_class=True, needs="beta")
+    @metric(direction="higher", range=SHARE, per_class=True, interval=_ratio_interval, vectorized=True)
     def fbeta(
         self,
         beta: float,
@@ -86,13 +98,13 @@ class PerClassSnapshot(LabelledSnapshot):
         zero_division: ZeroDivision = None,
     ) -> Any:
         """Like F1, with recall `beta` times as important as precision."""
-        return self._ratio(ratios.fbeta(beta), average, label, zero_division)
+        return self._ratio(ratios.fbeta(beta), average, label, zero_division, WORST["higher"])
 
-    support = tally("support", "true", "The rows (or their weight) that truly belong to a class.")
-    tp = tally("tp", "tp", "True positives: rows of a class that were predicted as it.")
-    fp = tally("fp", "fp", "False positives: other rows that were predicted as the class.")
-    fn = tally("fn", "fn", "False negatives: rows of a class that were not predicted as it.")
-    tn = tally("tn", "tn", "True negatives: other rows that were not predicted as the class.")
+    support = class_count("support", "true", "The rows (or their weight) that truly belong to a class.")
+    tp = class_count("tp", "tp", "True positives: rows of a class that were predicted as it.")
+    fp = class_count("fp", "fp", "False positives: other rows that were predicted as the class.")
+    fn = class_count("fn", "fn", "False negatives: rows of a class that were not predicted as it.")
+    tn = class_count("tn", "tn", "True negatives: other rows that were not predicted as the class.")
 
     @lazy
     def labels(self) -> Sequence[Label]:
@@ -117,11 +129,6 @@ class PerClassSnapshot(LabelledSnapshot):
         chosen = self._listed if labels is None else positions(labels)
         return self._replace(_selected=chosen[~np.isin(chosen, positions(exclude))])
 
-    def _replace(self, **fields: Any) -> Self:
-        other = copy.copy(self)
-        vars(other).update(fields)
-        return other
-
     @lazy
     def _listed(self) -> Array:
         return np.arange(len(self._classes.labels)) if self._selected is None else self._selected
@@ -145,7 +152,9 @@ class PerClassSnapshot(LabelledSnapshot):
             return present
         return present * self._averaged[: present.shape[-1]]
 
-    def _ratio(self, formula: Formula, average: str | None, label: Label | None, zero_division: Any) -> Any:
+    def _ratio(
+        self, formula: Formula, average: str | None, label: Label | None, zero_division: Any, worst: float
+    ) -> Any:
         if zero_division is not None:
             zero_division = checked_zero_division(zero_division)
         if label is not None or average == "binary":
@@ -153,26 +162,31 @@ class PerClassSnapshot(LabelledSnapshot):
             if position is None:
                 return math.nan if zero_division is None else zero_division
             return ratios.each(formula(self._outcomes.map(lambda side: side.T[position])), zero_division)
-        if average == "macro":
-            return ratios.average(formula(self._outcomes), self._kept, zero_division)
-        if average == "weighted":
-            return ratios.average(formula(self._outcomes), self._kept * self._outcomes.true, zero_division)
+        if average in ("macro", "weighted"):
+            weight = self._kept if average == "macro" else self._kept * self._outcomes.true
+            return ratios.average(
+                formula(self._outcomes), weight, worst if zero_division is None else zero_division
+            )
         if average == "micro":
             return ratios.pooled(formula(self._outcomes), self._kept, zero_division)
         if average is None:
-            return frozen(ratios.each(formula(self._outcomes), zero_division)[self._listed])
+            return frozen(ratios.each(formula(self._outcomes), zero_division)[..., self._listed])
         raise self._bad_average(average)
 
-    def _tally(self, amounts: Array, average: str | None, label: Label | None) -> Any:
-        number = float if self._weighted else int
+    def _class_count(self, amounts: Array, average: str | None, label: Label | None) -> Any:
         if label is not None or average == "binary":
             position = self._one_class(average, label)
-            return math.nan if position is None else number(amounts[position])
-        if average is None:
-            return frozen(amounts[self._listed].astype(number))
-        if average not in self._averages:
+            if position is None:
+                return math.nan
+            chosen = amounts[..., position]
+        elif average is None:
+            chosen = amounts[..., self._listed]
+        elif average in self._averages:
+            chosen = add_up(amounts * self._kept)
+        else:
             raise self._bad_average(average)
-        return number(add_up(amounts * self._kept))
+        number = float if self._weighted else int
+        return frozen(chosen.astype(number)) if chosen.ndim else number(chosen)
 
     def _bad_average(self, average: object) -> ValueError:
         return ValueError(f"average must be {', '.join(map(repr, self._averages))} or None, not {average!r}")
@@ -203,6 +217,9 @@ class PerClassSnapshot(LabelledSnapshot):
         """A class's (tn, fp, fn, tp), each with the columns of `Entries.values`."""
         raise NotImplementedError
 
+    def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
+        raise NotImplementedError
+
     def _class_interval(self, query: Query, position: int, level: float) -> tuple[float, float]:
         cells, formula = self._against_rest(position), formula_of(query)
         fill = checked_zero_division(query.options.get("zero_division"))
@@ -216,7 +233,7 @@ class PerClassSnapshot(LabelledSnapshot):
 
     def _evidence(self, query: Query) -> float:
         position = self._class_of(query)
-        if position is None:
+        if position is None or query.metric.interval is not _ratio_interval:
             return self.count
         _, whole, chance = formula_of(query)(ClassOutcomes.of_table(self._against_rest(position)[:, 0]))
         return float(whole or chance) / (2 if query.metric.name == "f1" else 1)
@@ -236,8 +253,10 @@ class PerClassSnapshot(LabelledSnapshot):
 
 
 def formula_of(query: Query) -> Formula:
-    formula = getattr(ratios, query.metric.name)
-    return formula(query.options[query.metric.needs]) if query.metric.needs else formula
+    """The formula behind a metric that was made by `ratio`, or behind `fbeta`."""
+    if query.metric.function is PerClassSnapshot.fbeta:
+        return ratios.fbeta(query.options["beta"])
+    return vars(query.metric.function)["formula"]
 
 
 def checked_zero_division(value: Any) -> float | None:

@@ -1,10 +1,17 @@
-"""What each metric declares about itself, and how a flat name finds it."""
+"""The `metric` decorator: what each metric declares about itself, and which snapshots have it."""
 
+import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 Direction = Literal["higher", "lower"] | None
-Method = TypeVar("Method", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+# From a snapshot, a query and a level to the two ends; None where the counts cannot give them.
+IntervalMethod = Callable[[Any, "Query", float], tuple[float, float] | None]
+
+SHARE = (0, 1)
+NOT_NEGATIVE = (0, math.inf)
 
 
 class Metric(NamedTuple):
@@ -13,20 +20,29 @@ class Metric(NamedTuple):
     direction: Direction  # Which way is better; None where neither is.
     range: tuple[float, float]
     per_class: bool  # It takes `average=` and `label=`.
-    has_interval: bool
     needs: str | None  # An argument without a default, which keeps it out of `to_dict`.
     variants: Mapping[str, Mapping[str, Any]]  # Suffixes of its flat name, and their arguments.
+    function: Callable[..., Any]
+    interval: IntervalMethod | bool  # In a registry, True has been replaced by the kind's resampling.
+    vectorized: bool  # The function also takes a stack of snapshots.
+    custom: bool  # It was added from outside its snapshot's class.
+
+    @property
+    def has_interval(self) -> bool:
+        return bool(self.interval)
 
 
 class Query(NamedTuple):
-    """A flat name taken apart: the metric and the arguments of its method."""
+    """A flat name taken apart: the metric and the arguments of its function."""
 
     metric: Metric
     options: Mapping[str, Any]
 
     def __call__(self, snapshot: object) -> Any:
-        member = getattr(snapshot, self.metric.name)
-        return member(**self.options) if callable(member) else member
+        try:
+            return self.metric.function(snapshot, **self.options)
+        except ZeroDivisionError:  # An empty group or step must not stop the others from being read.
+            return math.nan
 
 
 class UnknownName(KeyError, ValueError):
@@ -36,27 +52,77 @@ class UnknownName(KeyError, ValueError):
 
 
 def metric(
-    direction: Direction,
-    range: tuple[float, float] = (0, 1),
+    kind: type | None = None,
     *,
+    direction: Direction = None,
+    range: tuple[float, float] = (-math.inf, math.inf),
+    name: str | None = None,
     per_class: bool = False,
-    has_interval: bool = True,
-    needs: str | None = None,
+    interval: IntervalMethod | bool = True,
+    vectorized: bool = False,
     variants: Mapping[str, Mapping[str, Any]] | None = None,
-) -> Callable[[Method], Method]:
-    """Enter a snapshot's method in the registry. Its docstring's first line describes it."""
+) -> Callable[[Function], Function]:
+    """Make a function of one snapshot a metric of the accumulator class `kind`, under the function's name.
 
-    def declare(method: Method) -> Method:
-        summary = (method.__doc__ or "").partition("\n")[0]
-        vars(method)["metric"] = Metric(
-            method.__name__, summary, direction, range, per_class, has_interval, needs, variants or {}
+    In the body of a snapshot's class, leave `kind` out. The first line of the docstring describes the metric.
+
+    `direction` says whether "higher" or "lower" is better, and `range` which values are possible. With
+    `per_class`, the function takes `average=` and `label=`. With `vectorized`, it may be given a stack of
+    snapshots, whose metrics have one more leading axis. Its interval comes from calling it on resampled
+    counts, where the kind can resample; `interval` may also be False, or a method made for this metric.
+    """
+    snapshot_type = getattr(kind, "snapshot_type", None)
+    if kind is not None and not (isinstance(kind, type) and snapshot_type):
+        raise TypeError(
+            "metric takes the class of the accumulator that holds the counts, as in"
+            f' @se.metric(se.ConfusionMatrix, direction="higher"), not {kind!r}'
         )
-        return method
+    if direction not in ("higher", "lower", None):
+        raise ValueError(f"direction must be 'higher', 'lower' or None, not {direction!r}")
+    if len(range) != 2 or not range[0] < range[1]:
+        raise ValueError(f"range must be the lowest and the highest value, such as (0, 1), not {range!r}")
+
+    def declare(function: Function) -> Function:
+        declared = Metric(
+            name=name or getattr(function, "__name__", ""),
+            summary=(inspect.getdoc(function) or "").partition("\n")[0],
+            direction=direction,
+            range=range,
+            per_class=per_class,
+            needs=_required_argument(function),
+            variants=variants or {},
+            function=function,
+            interval=interval,
+            vectorized=vectorized,
+            custom=kind is not None,
+        )
+        if not (declared.name.isascii() and declared.name.isidentifier()):
+            raise ValueError(f"give the metric a name= of ASCII letters, digits and _, not {declared.name!r}")
+        if snapshot_type:
+            snapshot_type._add_metric(declared)
+        elif "." in function.__qualname__:
+            vars(function)["metric"] = declared
+        else:
+            raise TypeError(f"say whose metric {declared.name} is, as in @se.metric(se.ConfusionMatrix)")
+        return function
 
     return declare
 
 
-def declared_in(cls: type) -> dict[str, Metric]:
-    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
-    methods = {name: getattr(member, "fget", member) for name, member in members.items()}
-    return {name: method.metric for name, method in methods.items() if hasattr(method, "metric")}
+def _required_argument(function: Callable[..., Any]) -> str | None:
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        gathers = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not gathers:
+            return parameter.name
+    return None
+
+
+def registry_of(cls: Any) -> dict[str, Metric]:
+    """The decorated methods of a snapshot's class, then what was added to it or to its bases."""
+    bases = [vars(base) for base in reversed(cls.__mro__)]
+    members = {name: member for base in bases for name, member in base.items()}
+    methods = [getattr(member, "fget", member) for member in members.values()]
+    found = [method.metric for method in methods if isinstance(getattr(method, "metric", None), Metric)]
+    found += [declared for base in bases for declared in base.get("_custom_metrics", {}).values()]
+    resampling = cls._resampled_interval or False
+    return {one.name: one._replace(interval=resampling) if one.interval is True else one for one in found}

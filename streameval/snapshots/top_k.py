@@ -1,31 +1,39 @@
 """The snapshot of a `TopK`."""
 
 import operator
+import re
+from collections.abc import Sequence
 
 from streameval.metrics import intervals
 from streameval.metrics.arithmetic import mean
 from streameval.snapshots.base import KindSnapshot, Period
-from streameval.snapshots.registry import Metric, Query, UnknownName, metric
+from streameval.snapshots.registry import SHARE, Metric, Query, UnknownName, metric
+from streameval.snapshots.table import TableSnapshot
 from streameval.state.entries import Array, Entries
 
 USUAL_RANKS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
-class TopKSnapshot(KindSnapshot):
+class TopKSnapshot(TableSnapshot):
     """Counts of the truth's rank among the scores: 0 is best, and `k` stands for all beyond."""
 
     k: int
-    _ranks: Entries
 
     def __init__(self, k: int, ranks: Entries, *, period: Period | None = None) -> None:
-        vars(self).update(k=k, _ranks=ranks, _period=period)
+        super().__init__((ranks,), period, k=k)
 
-    @metric("higher")
+    def _accuracy_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return intervals.of_mean(self._hits(**query.options), self._ranks.values, SHARE, level)
+
+    def _mrr_interval(self, query: Query, level: float) -> tuple[float, float]:
+        return intervals.of_mean(self._reciprocal_ranks(), self._ranks.values, SHARE, level)
+
+    @metric(direction="higher", range=SHARE, interval=_accuracy_interval)
     def accuracy(self, k: int | None = None) -> float:
         """The share of rows whose truth is among the `k` highest scores; by default, the declared `k`."""
         return mean(self._hits(k), self._ranks.weight)
 
-    @metric("higher")
+    @metric(direction="higher", range=SHARE, interval=_mrr_interval)
     def mrr(self) -> float:
         """The mean of 1 / the truth's rank, counting 0 beyond `k`."""
         return mean(self._reciprocal_ranks(), self._ranks.weight)
@@ -33,12 +41,19 @@ class TopKSnapshot(KindSnapshot):
     def headlines(self) -> list[str]:
         return [*(f"top{k}_accuracy" for k in sorted({1, self.k})), "mrr"]
 
-    def _interval(self, query: Query, level: float) -> tuple[float, float]:
-        scores = self._reciprocal_ranks() if query.metric.name == "mrr" else self._hits(**query.options)
-        return intervals.of_mean(scores, self._ranks.values, (0, 1), level)
+    def extreme_cells(self) -> Sequence[tuple[int, ...]]:
+        return [(rank - 1,) for rank in (*self._listed_ranks(), self.k + 1)]
 
-    def _count(self) -> int:
-        return int(self._ranks.rows.sum())
+    @property
+    def _ranks(self) -> Entries:
+        return self.tables[0]
+
+    def _listed_ranks(self) -> list[int]:
+        return [*(range(1, self.k) if self.k <= 10 else (k for k in USUAL_RANKS if k < self.k)), self.k]
+
+    @classmethod
+    def _is_reserved(cls, name: str) -> bool:
+        return bool(re.fullmatch(r"top\d+_accuracy", name)) or super()._is_reserved(name)
 
     def _hits(self, k: int | None = None) -> Array:
         if k is None:
@@ -53,8 +68,7 @@ class TopKSnapshot(KindSnapshot):
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         if declared.name != "accuracy":
             return [declared.name]
-        ranks = range(1, self.k) if self.k <= 10 else [k for k in USUAL_RANKS if k < self.k]
-        return [f"top{k}_accuracy" for k in (*ranks, self.k)]
+        return [f"top{k}_accuracy" for k in self._listed_ranks()]
 
     def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         k = str(name).removeprefix("top").removesuffix("_accuracy")

@@ -132,10 +132,12 @@ MATRIX = [
     *per_class(AVERAGES),
     *rates(AVERAGES),
 ]
+UNORDERED = [row for row in MATRIX if row[0] not in ("kappa-linear", "kappa-quadratic")]
 BINARY = [*MATRIX[:4], *per_class(["binary"]), *rates(["binary"])]
 FOUR_CLASSES = [
     *MATRIX,
     ("cost", call("cost", COSTS), mean_of(lambda truth, predicted: COSTS[truth, predicted])),
+    ("total_cost", call("total_cost", COSTS), lambda *a, **k: (sk.confusion_matrix(*a, **k) * COSTS).sum()),
     ("one-label", call("f1", label=2), partial(sk.f1_score, labels=[2], average="macro")),
     *(
         (
@@ -207,7 +209,7 @@ rowwise_softmax = partial(softmax, axis=1)
 STREAMS = {
     "two-labels": (se.ConfusionMatrix(2), streams.labels(2), BINARY),
     "four-labels": (se.ConfusionMatrix(4), streams.labels(4), FOUR_CLASSES),
-    "learnt-text": (se.ConfusionMatrix(), streams.labels(5, streams.ANIMALS), MATRIX),
+    "learnt-text": (se.ConfusionMatrix(), streams.labels(5, streams.ANIMALS), UNORDERED),
     "abstaining": (se.ConfusionMatrix(3, unknown="miss"), streams.LEAVES["abstaining"].draw, ABSTAINING),
     "unseen-classes": (se.ConfusionMatrix(5000), streams.labels(300), per_class(AVERAGES[:3])),
     "argmax": (se.ConfusionMatrix(4), streams.logits(4), on(partial(np.argmax, axis=1), MATRIX[:4])),
