@@ -41,3 +41,17 @@ def hasty_threads():
     sys.setswitchinterval(1e-6)
     yield
     sys.setswitchinterval(interval)
+
+
+@pytest.fixture
+def own_metrics():
+    """Forget the metrics that a test defines."""
+    from streameval.snapshots import KindSnapshot
+
+    def family(cls):
+        return [cls, *(one for subclass in cls.__subclasses__() for one in family(subclass))]
+
+    yield
+    for cls in family(KindSnapshot):
+        cls._custom_metrics = {}
+    KindSnapshot._rebuild_registry()

@@ -73,6 +73,9 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     metavar="N",
     help="Raise the limit of 10,000 groups.",
 )
+@click.option(
+    "--max-bins", type=click.IntRange(2), metavar="N", help="The most bins for each column of scores."
+)
 def evaluate(save: str | None, **options: Any) -> int:
     """Report on files of predictions.
 

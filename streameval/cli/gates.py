@@ -1,23 +1,57 @@
 """Conditions on metrics, such as `f1_macro>=0.8`."""
 
-import math
 import operator
 import re
+import runpy
 from typing import Any, NamedTuple
 
+import click
+
 from streameval.cli.failures import Failure, printable
-from streameval.snapshots.short_names import AmbiguousName, named_values
+from streameval.snapshots import Interval, Snapshot
+from streameval.snapshots.short_names import AmbiguousName, full_name
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
+
+
+def _define_metrics(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> None:
+    for file in files:
+        try:
+            runpy.run_path(file)
+        except Exception as error:
+            raise Failure(f"--metrics {file} failed: {error!r}") from None
+
+
+metrics_option = click.option(
+    "--metrics",
+    type=click.Path(exists=True, dir_okay=False),
+    multiple=True,
+    callback=_define_metrics,
+    expose_value=False,
+    metavar="FILE.py",
+    help="Run this Python file, which defines metrics with se.metric; repeatable.",
+)
 
 
 class Verdict(NamedTuple):
     require: str
     value: float
     holds: bool
+    undecided_within: Interval | None = None  # The bounds, where they lie on both sides of the limit.
 
     def __str__(self) -> str:
-        return printable(f"{'ok    ' if self.holds else 'FAILED'}  {self.require}: it is {self.value}")
+        finding = f"it is {self.value}"
+        if self.undecided_within:
+            low, high = self.undecided_within
+            finding = (
+                f"the scores are binned, so it may be anywhere from {low} to {high};"
+                " count them again with a larger max_bins= (in evaluate, --max-bins)"
+            )
+        return printable(f"{'ok    ' if self.holds else 'FAILED'}  {self.require}: {finding}")
+
+    def to_document(self) -> dict[str, Any]:
+        document = {"require": self.require, "value": self.value, "holds": self.holds}
+        return document | ({"bounds": self.undecided_within} if self.undecided_within else {})
 
 
 class Gate:
@@ -32,15 +66,21 @@ class Gate:
                 f" such as 'f1_macro>=0.8', not {text!r}"
             )
         self._text, self._name = text.strip(), found[1].strip(" ")
-        self._compare, self._bound = COMPARISONS[found[2]], float(found[3])
+        self._compare, self._limit = COMPARISONS[found[2]], float(found[3])
 
-    def judge(self, snapshot: Any) -> Verdict:
-        value = _value(snapshot, self._name)
-        return Verdict(self._text, value, not math.isnan(value) and self._compare(value, self._bound))
+    def judge(self, snapshot: Snapshot) -> Verdict:
+        """It holds only if it would for every value within the bounds. NaN fails every comparison."""
+        value, bounds = _value_and_bounds(snapshot, self._name)
+        nearest = min(max(bounds.low, self._limit), bounds.high)  # So that == is undecided too.
+        outcomes = [self._compare(possible, self._limit) for possible in (*bounds, nearest)]
+        return Verdict(self._text, value, all(outcomes), bounds if any(outcomes) != all(outcomes) else None)
 
 
-def _value(snapshot: Any, name: str) -> float:
+def _value_and_bounds(snapshot: Snapshot, name: str) -> tuple[float, Interval]:
+    if name == "count":  # A collection has one of its own.
+        return snapshot.count, Interval(snapshot.count, snapshot.count)
     try:
-        return named_values(snapshot, [name])[name]
+        name = full_name(snapshot, name)
     except AmbiguousName as error:
         raise Failure(f"--require {error}") from None
+    return snapshot.value(name), snapshot.bounds(name)

@@ -9,7 +9,7 @@ import click
 
 from streameval.atomic import write_atomically
 from streameval.cli.failures import GATE_FAILED, Failure, printable
-from streameval.cli.gates import Gate
+from streameval.cli.gates import Gate, metrics_option
 from streameval.cli.json_text import to_document, to_json
 from streameval.snapshots import Series, Snapshot
 
@@ -39,6 +39,7 @@ _OPTIONS = (
         metavar="CONDITION",
         help="Exit with 1 unless it holds, such as 'f1_macro>=0.8'; repeatable.",
     ),
+    metrics_option,
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the report."),
     click.option("--html", metavar="FILE", help="Also write the report as one self-contained page."),
     span_option,
@@ -82,7 +83,7 @@ class Output:
         if self.html:
             write_atomically(self.html, _page(snapshot, steps, remarks))
         if self.as_json:
-            document = to_document(snapshot) | {"notes": notes, "gates": [v._asdict() for v in verdicts]}
+            document = to_document(snapshot) | {"notes": notes, "gates": [v.to_document() for v in verdicts]}
             if skipped is not None:
                 document["skipped"] = skipped
             if steps is not None:

@@ -20,7 +20,7 @@ MOST_STEPS, LONGEST_SPAN = 100_000, timedelta(days=36_500)  # Of a window.
 def in_option_words(message: str) -> str:
     """A message of the library, naming the command's options in place of Python's arguments."""
     message = re.sub(r"""scores=["']logit["']""", "--logits", message)
-    names = r"\b(pos_label|max_labels|max_groups|labels|threshold)=(?=\W|$)"
+    names = r"\b(pos_label|max_labels|max_groups|max_bins|labels|threshold)=(?=\W|$)"
     return re.sub(names, lambda found: "--" + found[1].replace("_", "-"), message)
 
 
@@ -46,6 +46,7 @@ class Plan:
     skip_empty: bool
     max_labels: int
     max_groups: int
+    max_bins: int | None
 
     def __post_init__(self) -> None:
         def folded(*names: str | None) -> set[str]:
@@ -55,6 +56,8 @@ class Plan:
             raise Failure("give either --pred, a column of labels, or --score, a column of scores")
         if self.pred and (self.logits or self.threshold is not None):
             raise Failure("--threshold and --logits go with --score, not with --pred")
+        if self.pred and self.max_bins:
+            raise Failure("--max-bins goes with --score, not with --pred")
         if len(set(self.scores)) < len(self.scores) or folded(self.truth) & folded(self.pred, *self.scores):
             raise Failure("--truth, --pred and --score must each name a different column")
         if bool(self.time) != bool(self.step) or (self.time_format and not self.time):
@@ -157,6 +160,6 @@ class Plan:
         threshold = 0.5 if self.threshold is None and len(self.scores) == 1 else self.threshold
         return se.Collection(
             confusion=se.ConfusionMatrix(threshold=threshold, **settings),
-            curves=se.Curves(**settings),
+            curves=se.Curves(max_bins=self.max_bins, **settings),
             calibration=se.Calibration(**settings),
         )

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from streameval.cli.failures import Failure, one_line, printable
+from streameval.cli.gates import metrics_option
 from streameval.cli.output import span_option
 from streameval.cli.sources import open_store
 from streameval.errors import require
@@ -18,6 +19,7 @@ from streameval.errors import require
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks one.")
 @span_option
+@metrics_option
 @click.option(
     "--max-series",
     type=click.IntRange(0),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -17,14 +18,20 @@ from streameval.integrations._poller import (
     Reading,
     by_urgency,
     checked_span,
+    log,
     reading_of,
     state_of,
 )
-from streameval.snapshots import GroupedSnapshot, Snapshot, walk
+from streameval.snapshots import GroupedSnapshot, PerClassSnapshot, Snapshot, walk
 from streameval.store import Store, Writer
 
 MAX_SERIES = 1000
 ROWS = "The rows that the values rest on."
+# The collector's own series, and counters. A metric with such a name is exported as `metric_NAME_value`.
+TAKEN = re.compile(
+    r"rows|tp|fp|fn|writers|store_up|omitted_series|read_success|read_timestamp_seconds"
+    r"|(last_write|writer)_age_seconds|group_.*|.*_total"
+)
 
 
 class Sample(NamedTuple):
@@ -166,7 +173,7 @@ def _of_snapshot(whole: Snapshot, rows_stay: bool) -> Iterator[Sample | Detail]:
         yield from _headlines(snapshot, snapshot, path)
         if only_grows:
             yield Sample("cumulative_rows_total", "All the rows counted.", _member(path), snapshot.count)
-        if "tp" in snapshot.metrics():
+        if isinstance(snapshot, PerClassSnapshot):
             yield _of_classes(snapshot, path, only_grows)
 
 
@@ -176,8 +183,8 @@ def _member(flat_name: str) -> dict[str, str]:
 
 
 def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample]:
-    """The rows and headline values that `like` has, so that all groups have the same series."""
-    names = like.headlines()
+    """The rows, headlines and users' metrics that `like` has, so that all groups have the same series."""
+    names = like.headlines() + [name for name in like.names(custom=True) if like.describe(name).custom]
     for front in dict.fromkeys(name[: name.rfind("/") + 1] for name in names):
         yield Sample("rows", ROWS, _member(path + front), snapshot.value(f"{front}count"))
     for name in names:
@@ -185,7 +192,13 @@ def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample
             value = snapshot.value(name)
         except ValueError:  # This group has not met the positive class.
             value = math.nan
-        yield Sample(name.rpartition("/")[2], like.describe(name).summary, _member(path + name), value)
+        except Exception as error:  # A user's function must not spoil the scrape for every other series.
+            if snapshot is like:  # Not once per group.
+                log.warning("cannot compute %s: %r", path + name, error)
+            value = math.nan
+        short = name.rpartition("/")[2]
+        series = f"metric_{short}_value" if TAKEN.fullmatch(short) else short
+        yield Sample(series, like.describe(name).summary, _member(path + name), value)
 
 
 def _of_groups(groups: GroupedSnapshot, path: str) -> Detail:

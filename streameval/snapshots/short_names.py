@@ -62,8 +62,8 @@ def _has(snapshot: Snapshot, name: str) -> bool:
 def _may_be_learnt(empty: Snapshot, name: str) -> bool:
     for member in walk(empty):
         own_name = name.removeprefix(member.prefix)
-        if "/" in own_name and not getattr(member.snapshot, "labels", True):
-            with suppress(UnknownName):
-                member.snapshot.describe(own_name)
-                return True
+        if not getattr(member.snapshot, "labels", True):
+            with suppress(UnknownName):  # A user's function may name a label too.
+                if member.snapshot.describe(own_name).custom or "/" in own_name:
+                    return True
     return False
