@@ -28,14 +28,14 @@ def normal_quantile(level: float) -> float:
 
 
 def effective_rows(values: Array) -> Array:
-    """Kish's number of equal rows that cells are worth, from the columns of `Entries.values`."""
+    """Kish's effective sample size of each cell, from the columns of `Entries.values`."""
     if values.shape[-1] == 1:
         return values[..., 0].astype(np.float64)
     rows, weight, squares = np.moveaxis(values, -1, 0)
     known = (squares > 0) & (squares < math.inf)  # Else they overflowed, and the weights are taken as equal.
     with np.errstate(all="ignore"):
-        worth = np.where(known, weight * (weight / squares), rows)
-    return np.where(weight > 0, np.clip(worth, 1, rows), 0)
+        effective = np.where(known, weight * (weight / squares), rows)
+    return np.where(weight > 0, np.clip(effective, 1, rows), 0)
 
 
 def weight_of(values: Array) -> Array:
@@ -76,7 +76,7 @@ def resampled(
     many_classes: bool = False,
     draws: int = 4000,
 ) -> tuple[float, float]:
-    """The cells have `weight`, worth so many `rows`. One more row, of weight `extra`, may fall in any."""
+    """Each cell has `weight` and effective `rows`. One more row, of weight `extra`, may fall in any cell."""
     random = np.random.default_rng(0)
     count = min(draws, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
     scale, z = divide(weight, rows, 0), normal_quantile(level)
@@ -166,7 +166,7 @@ def wilson(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
 def of_roc_auc(
     weight: Array, rows: Array, shares: Array, exclusive: bool, level: float
 ) -> tuple[float, float]:
-    """Wilson's interval, with as many rows as DeLong's variance is worth.
+    """Wilson's interval, with the sample size that gives DeLong's variance.
 
     `weight` and `rows` are by outcome, column and bin; `shares` weigh the columns. `exclusive` says that no
     row is positive in two columns.
@@ -175,16 +175,16 @@ def of_roc_auc(
     areas = curves.roc_auc(*weight)
     placements = np.stack([1 - curves.placements(weight[1]), curves.placements(weight[0])])
     squares = curves.shares(weight) ** 2 / np.maximum(rows, TINY)
-    worth = 1 / add_up(squares)
-    spread = add_up(squares * (placements - areas[:, None]) ** 2) * worth**2
-    # A side's variance, over the most that it could be. With few misranked rows it leans on a guess:
+    effective = 1 / add_up(squares)
+    spread = add_up(squares * (placements - areas[:, None]) ** 2) * effective**2
+    # A side's variance as a share of its maximum. With few misranked rows, shrink it towards a prior:
     # a little above the 1/3 of untied scores, and 1 where all are tied.
     most = np.maximum(areas * (1 - areas), 1e-12)
     tied = add_up(curves.shares(weight) ** 2 * (rows > 1))[::-1]
-    guess, trust = 0.4 + 0.6 * tied, 0.5 / len(areas)
-    fraction = (spread + guess * trust) / ((worth - 1) * most + trust)
-    fraction += (1 - fraction) * np.minimum(1.5 / worth, 1)  # A handful of rows may hide their spread.
-    negative, positive = np.sqrt(np.minimum(fraction, 1) * most / worth) * shares
+    prior, prior_rows = 0.4 + 0.6 * tied, 0.5 / len(areas)
+    fraction = (spread + prior * prior_rows) / ((effective - 1) * most + prior_rows)
+    fraction += (1 - fraction) * np.minimum(1.5 / effective, 1)  # A handful of rows may hide their spread.
+    negative, positive = np.sqrt(np.minimum(fraction, 1) * most / effective) * shares
     if len(areas) == 1 or not exclusive:  # Columns may be wholly correlated.
         deviation = np.hypot(negative, positive).sum()
     else:

@@ -32,7 +32,8 @@ class ClassOutcomes:
         return np.sign(either, either)
 
 
-# The part, the whole, and the truth that gave the model a chance: with some, 0/0 is 0; with none, NaN.
+# The numerator, the denominator, and the true rows that the model could have got right. Where there are
+# such rows, 0/0 is 0; where there are none, it is NaN.
 Ratio = tuple[Array, Array, Array]
 Formula = Callable[[ClassOutcomes], Ratio]
 

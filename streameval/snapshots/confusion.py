@@ -1,6 +1,5 @@
 """The snapshot of a `ConfusionMatrix`."""
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -10,10 +9,10 @@ from numpy.typing import ArrayLike
 from streameval.metrics import confusion, intervals
 from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
 from streameval.metrics.confusion import PairOutcomes
+from streameval.snapshots import confusion_intervals
 from streameval.snapshots.base import Period
-from streameval.snapshots.per_class import ROWS_TO_SEE_EVERY_CLASS, PerClassSnapshot
+from streameval.snapshots.per_class import PerClassSnapshot
 from streameval.snapshots.registry import SHARE, Query, metric
-from streameval.snapshots.resampling import MAX_CANDIDATES, interval_from_table, with_empty_cells
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_DENSE_CLASSES = 25_000  # 5 GB.
-MAX_PAIRED_CLASSES = 30  # Up to here, one more row is tried in every cell of the matrix.
 STACK_CELLS = 4_000_000  # The most cells in a stack of dense matrices.
 
 
@@ -54,50 +52,20 @@ class ConfusionSnapshot(PerClassSnapshot):
     def threshold(self) -> float | None:
         return self._threshold
 
-    def _accuracy_interval(self, query: Query, level: float) -> tuple[float, float]:
-        return intervals.of_mean(np.equal(*self._pairs.coords), self._pairs.values, SHARE, level)
+    _average_interval = confusion_intervals.of_average
+    _resampled_interval = confusion_intervals.of_function
 
-    def _coverage_interval(self, query: Query, level: float) -> tuple[float, float]:
-        return intervals.of_mean(self._answered(), self._pairs.values, SHARE, level)
-
-    def _cost_interval(self, query: Query, level: float) -> tuple[float, float]:
-        costs, possible = self._costs(**query.options)
-        return intervals.of_mean(costs, self._pairs.values, possible, level)
-
-    def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
-        """For a metric that treats all classes alike, so that only those in use need take memory."""
-        classes = self._influential_classes()
-        cells = with_empty_cells(self._pairs, self._cells_among(classes))
-        slots, inverse = np.unique(cells.coords, return_inverse=True)
-        rows, columns = inverse.reshape(2, -1)
-
-        def evaluate(table: Array) -> Array:
-            outcomes = PairOutcomes(rows, columns, table, len(slots), whole_numbers=False)
-            return query(
-                self._replace(_pairs=cells, _slots=slots, _outcomes=outcomes, _averaged=self._averaged)
-            )
-
-        averaged = query.metric.name == "balanced_accuracy" or query.options.get("average") in (
-            "macro",
-            "weighted",
-        )
-        weight, worth = intervals.weight_of(cells.values), intervals.effective_rows(cells.values)
-        extra = intervals.extra_row_weights(rows, cells.values)
-        return intervals.resampled(
-            evaluate, weight, worth, extra, level, many_classes=averaged and self._has_many_classes()
-        )
-
-    @metric(direction="higher", range=SHARE, interval=_accuracy_interval, vectorized=True)
+    @metric(direction="higher", range=SHARE, interval=confusion_intervals.of_accuracy, vectorized=True)
     def accuracy(self) -> float:
         """The share of rows that were predicted right."""
         return confusion.accuracy(self._outcomes)
 
-    @metric(direction="higher", range=SHARE, interval=_average_interval, vectorized=True)
+    @metric(direction="higher", range=SHARE, interval=confusion_intervals.of_average, vectorized=True)
     def balanced_accuracy(self) -> float:
         """The mean recall of the classes in the truth."""
         return confusion.balanced_accuracy(self._outcomes, self._kept)
 
-    @metric(direction="higher", range=(-1, 1), interval=_average_interval, vectorized=True)
+    @metric(direction="higher", range=(-1, 1), interval=confusion_intervals.of_average, vectorized=True)
     def mcc(self) -> float:
         """Matthews' correlation of truth and prediction."""
         return confusion.mcc(self._outcomes)
@@ -105,7 +73,7 @@ class ConfusionSnapshot(PerClassSnapshot):
     @metric(
         direction="higher",
         range=(-1, 1),
-        interval=_average_interval,
+        interval=confusion_intervals.of_average,
         vectorized=True,
         variants={name: {"weights": name} for name in ("linear", "quadratic")},
     )
@@ -122,12 +90,12 @@ class ConfusionSnapshot(PerClassSnapshot):
         power = 1 if weights == "linear" else 2
         return confusion.weighted_kappa(truth, pred, self._outcomes.weight, len(self._classes.labels), power)
 
-    @metric(direction="higher", range=SHARE, interval=_coverage_interval, vectorized=True)
+    @metric(direction="higher", range=SHARE, interval=confusion_intervals.of_coverage, vectorized=True)
     def coverage(self) -> float:
         """The share of rows that were answered with a declared label."""
         return mean(self._answered(), self._outcomes.weight)
 
-    @metric(direction="lower", interval=_cost_interval, vectorized=True)
+    @metric(direction="lower", interval=confusion_intervals.of_cost, vectorized=True)
     def cost(self, matrix: ArrayLike, labels: Sequence[Label] | None = None) -> float:
         """The mean cost of a row; with weights, of a unit of weight.
 
@@ -219,48 +187,6 @@ class ConfusionSnapshot(PerClassSnapshot):
         return np.concatenate(
             [np.broadcast_to(query(self._replace(_other_weight=part)), len(part)) for part in parts]
         )
-
-    def _resampled_interval(self, query: Query, level: float) -> tuple[float, float]:
-        def evaluate(cells: Entries, stack: Array) -> Array:
-            return self._replace(_pairs=cells)._on_stack(query, stack)
-
-        return interval_from_table(
-            evaluate, self._pairs, self._candidate_cells(), level, many_classes=self._has_many_classes()
-        )
-
-    def _has_many_classes(self) -> bool:
-        return self._kept.sum() >= intervals.MANY_CLASSES
-
-    def _candidate_cells(self) -> tuple[Array, Array]:
-        """Where to try one more row, for a function that may be about any of the classes."""
-        c, size = self._outcomes, len(self._classes.labels)
-        seen = np.flatnonzero(c.present[:size])
-        affordable = np.clip(10**7 // (self._pairs.size + size), MAX_PAIRED_CLASSES, MAX_CANDIDATES)
-        rarest = seen[np.argsort(c.true[seen], kind="stable")[:affordable]]
-        classes = np.union1d(rarest, self._influential_classes())
-        if len(classes) <= MAX_PAIRED_CLASSES:
-            truth, pred = self._cells_among(classes)
-        else:  # For each class: a hit, a miss and a false alarm.
-            others = np.roll(classes, 1)
-            truth, pred = np.r_[classes, classes, others], np.r_[classes, others, classes]
-        possible = truth != self._classes.ignored
-        return truth[possible], pred[possible]
-
-    def _cells_among(self, classes: Array) -> tuple[Array, Array]:
-        truth = classes[classes != self._classes.ignored]
-        return np.repeat(truth, len(classes)), np.tile(classes, len(truth))
-
-    def _influential_classes(self) -> Array:
-        """Where one more row could move an average most: the rarest, commonest and outermost classes."""
-        c, size = self._outcomes, len(self._classes.labels)
-        seen, averaged = c.present[:size] > 0, self._averaged[:size]
-        absent = np.flatnonzero(~seen & averaged)
-        chosen = [*np.flatnonzero(seen)[[0, -1]], np.argmax(c.true)]
-        for amounts in c.true[:size], c.predicted[:size], c.true[:size] + c.predicted[:size]:
-            chosen.append(np.argmin(np.where(seen & averaged, amounts, math.inf)))
-        if self.count < ROWS_TO_SEE_EVERY_CLASS or seen.sum() == 1:
-            chosen += list(absent[:1])
-        return np.unique(chosen)
 
     def _listed_cells(self) -> tuple[Array, Array, Array]:
         """The cells among `labels`, by their places in it."""

@@ -86,7 +86,7 @@ class Cuts:
         if not allowed.any():
             wanted = " and ".join(f"{key}={limit}" for key, limit in limits.items())
             raise ValueError(f"no threshold meets {wanted}" if limits else f"no threshold has a {name} yet")
-        # Among equals the most accurate, so that no other threshold beats it both ways; then the highest.
+        # Break ties by accuracy, so that no other threshold has fewer errors of both kinds; then go highest.
         equals = np.flatnonzero(allowed & (merit == merit[allowed].max()))[::-1]
         index = int(equals[np.argmax(np.asarray(every.accuracy())[equals])])
         return self._at_edge(index, float(self.low[index]) if index < last else self._just_above(last - 1))

@@ -153,14 +153,14 @@ class MultilabelSnapshot(PerClassSnapshot):
         absent_too = formula is _hamming or self.count < ROWS_TO_SEE_EVERY_CLASS
         listed = self._averaged[:-1] & (c.present + c.tn * absent_too > 0)
         rarest = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
-        together = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)
+        design_effect = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)
 
         def evaluate(weight: Array) -> Array:
             outcomes = ClassOutcomes.of_table(weight.reshape(len(weight), -1, 4))
             return query(self._replace(_outcomes=outcomes))
 
         averaged = query.options.get("average") in ("macro", "weighted")
-        return self._resample_labels(evaluate, rarest, together, level, averaged)
+        return self._resample_labels(evaluate, rarest, design_effect, level, averaged)
 
     def _resample_labels(
         self,
@@ -175,21 +175,21 @@ class MultilabelSnapshot(PerClassSnapshot):
         table = self._table
         extra = np.zeros(table.shape[:2])
         extra[candidates] = intervals.outcome_row_weights(table[candidates]) * design_effect
-        weight, worth = (
-            intervals.weight_of(table).ravel(),
-            intervals.effective_rows(table).ravel() / design_effect,
-        )
+        weight = intervals.weight_of(table).ravel()
+        effective = intervals.effective_rows(table).ravel() / design_effect
         many = averaged and self._kept.sum() >= intervals.MANY_CLASSES
         return intervals.resampled(
-            evaluate, weight, worth, extra.ravel(), level, many_classes=many, **options
+            evaluate, weight, effective, extra.ravel(), level, many_classes=many, **options
         )
 
-    def _resampled_interval(self, query: Query, level: float) -> tuple[float, float]:
+    def _resampled_interval(self, query: Query, level: float) -> tuple[float, float] | None:
         """A function may read the labels' outcomes, the rows', or both.
 
         The counts do not show how the two vary together, so each is redrawn alone and the errors are added.
         """
         table, c = self._table, self._outcomes
+        if not (c.present + c.tn).any():
+            return None
         rows, own_weight, squares = np.moveaxis(np.broadcast_to(table, (*table.shape[:2], 3)), -1, 0)
 
         def with_labels(stack: Array) -> Array:
@@ -204,15 +204,14 @@ class MultilabelSnapshot(PerClassSnapshot):
             return np.array([query(fixed._replace(_rows=reweighted(cells, w))) for w in stack], float)
 
         formulas = ratios.precision, ratios.recall, ratios.f1, _hamming
-        together = max(
+        design_effect = max(
             intervals.design_effect(f, self._row_outcomes, self._rows.values, table) for f in formulas
         )
-        listed = np.flatnonzero(
-            c.present + c.tn * (self.count < ROWS_TO_SEE_EVERY_CLASS) if c.present.any() else c.tn
-        )
+        absent_too = self.count < ROWS_TO_SEE_EVERY_CLASS or not c.present.any()
+        listed = np.flatnonzero(c.present + c.tn * absent_too)
         rarest = listed[np.argsort(c.true[listed], kind="stable")[:MAX_CANDIDATES]]
         one_cell_rows = tuple(np.eye(3, dtype=np.int64))  # A lone true positive, false positive or miss.
-        of_labels = self._resample_labels(with_labels, rarest, together, level, True, draws=DRAWS)
+        of_labels = self._resample_labels(with_labels, rarest, design_effect, level, True, draws=DRAWS)
         of_rows = interval_from_table(with_rows, self._rows, one_cell_rows, level)
         low, high = np.add(of_labels, of_rows) - query(self)
         return low, high

@@ -41,8 +41,10 @@ def interval_from_table(
         return evaluate(distinct, stack)
 
     extra = intervals.extra_row_weights(cells.coords[0], cells.values)
-    worth = intervals.effective_rows(cells.values)
-    return intervals.resampled(of_stack, weight, worth, extra, level, many_classes=many_classes, draws=DRAWS)
+    effective = intervals.effective_rows(cells.values)
+    return intervals.resampled(
+        of_stack, weight, effective, extra, level, many_classes=many_classes, draws=DRAWS
+    )
 
 
 def reweighted(cells: Entries, weight: Array) -> Entries:

@@ -35,6 +35,8 @@ class TableSnapshot(KindSnapshot):
 
     def _resampled_interval(self, query: Query, level: float) -> tuple[float, float] | None:
         table, *others = self.tables
+        if not table.weight.any():
+            return None
 
         def value_with(first: Entries) -> Any:
             return query(self._replace(tables=(first, *[None] * len(others))))

@@ -112,6 +112,31 @@ def test_intervals_of_the_other_kinds_come_from_the_function_too():
     assert tags.interval("any_wrong") == clopper_pearson(10, 40)
 
 
+@pytest.mark.parametrize(
+    ("empty", "rows"),
+    [
+        (se.ConfusionMatrix(2), ([0], [1])),
+        (se.MultilabelConfusionMatrix(2), ([[0, 1]], [[1, 1]])),
+        (se.TopK(1), ([0], [[0.4, 0.6]])),
+    ],
+)
+def test_no_weight_gives_no_interval(empty, rows):
+    define(lambda m: m.count, type(empty), name="size")
+    for accumulator in empty, counted(empty.copy(), *rows, sample_weight=[0.0]):
+        assert np.isnan(accumulator.compute().interval("size")).all()
+
+
+def test_the_interval_covers_the_true_value():
+    define(foreground_dice, vectorized=True)
+    random = np.random.default_rng(1)
+    chances = (3 * np.eye(10) + random.random((10, 10)) / 5) * np.linspace(3, 1, 10)[:, None]
+    chances /= chances.sum()
+    true = np.mean((2 * chances.diagonal() / (chances.sum(0) + chances.sum(1)))[1:])
+    tables = random.multinomial(300, chances.ravel(), 200).reshape(-1, 10, 10)
+    ends = [se.ConfusionMatrix.from_counts(table).compute().interval("foreground_dice") for table in tables]
+    assert 0.93 <= np.mean([low <= true <= high for low, high in ends]) < 1
+
+
 @pytest.mark.parametrize("kind", [se.Curves, se.Calibration])
 def test_a_kind_that_cannot_resample_lends_no_other_metrics_interval(kind):
     define(lambda m: m.count / 2, kind, name="half")
