@@ -1,5 +1,6 @@
 """What Dask, Ray and Spark share: counting the named columns of a partition, and a tree of merges."""
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from streameval.accumulators import Accumulator, from_bytes, merge_bytes, templa
 
 Columns = str | Sequence[str]
 FAN_IN = 32  # States a merge: 1,000 partitions take two levels, and 100,000 take four.
+# The start of "[0.1 0.9]", "(0.1, 0.9)", "[np.float32(0.1), ...]" or "tensor([0.1, 0.9])".
+_PRINTED_SCORES = re.compile(r"(tensor)?[\[(][\[\s]*(np\.float\d+\()?-?\d+[.e]")
 
 
 class Job:
@@ -29,25 +32,51 @@ class Job:
             for name in names:
                 if known is not None and name not in known:
                     raise errors.InputError(f"{argument}: no column {name!r} among {known!r:.300}")
+                if known is not None and known.count(name) > 1:
+                    raise errors.InputError(f"{argument}: several columns are named {name!r}; rename one")
             self.arguments[argument] = names if isinstance(given, list | tuple) else given
             self.columns = list(dict.fromkeys(self.columns + names))
 
-    def count(self, batches: Iterable[Any]) -> bytes:
-        """The state of some pandas frames or Arrow batches. It starts afresh, so a retry is harmless."""
+    def count(self, batches: Iterable[Any], column: Callable[[Any, Any], Any] = operator.getitem) -> bytes:
+        """The state of some pandas frames or Arrow batches. It starts afresh, so a retry is harmless.
+
+        `column(batch, name)` reads one column.
+        """
         accumulator = from_bytes(self.empty)
         for batch in batches:
             if len(batch):  # An engine may give an empty partition other types, or no columns.
-                values = {argument: self._read(batch, argument) for argument in self.arguments}
+                values = {argument: self._read(batch, argument, column) for argument in self.arguments}
+                _refuse_printed_scores(values["y_true"], values["y_pred"])
                 accumulator.update(values.pop("y_true"), values.pop("y_pred"), **values)
         return accumulator.to_bytes()
 
-    def _read(self, batch: Any, argument: str) -> Any:
+    def _read(self, batch: Any, argument: str, column: Callable[[Any, Any], Any]) -> Any:
         names = self.arguments[argument]
         if not isinstance(names, list):
-            return batch[names]
+            return column(batch, names)
         if argument == "group":
-            return tuple(batch[name] for name in names)
+            return tuple(column(batch, name) for name in names)
         return batch[names] if hasattr(batch, "iloc") else batch.select(names)
+
+
+def _refuse_printed_scores(truth: Any, predictions: Any) -> None:
+    """Each would be learnt as a label, and none would be right. Ranges such as "[0.5, 1.0]" are labels."""
+    predicted = _first_text(predictions)
+    if _PRINTED_SCORES.match(predicted) and not _first_text(truth).startswith(("[", "(")):
+        raise errors.InputError(
+            f"{predicted!r:.60} is an array of scores printed as text. Dask does that to a column of arrays"
+            ' unless you call dask.config.set({"dataframe.convert-string": False}) before making the frame',
+            "y_pred",
+        )
+
+
+def _first_text(column: Any) -> str:
+    """The first value of a pandas or Arrow column, if it is text."""
+    if hasattr(column, "columns"):
+        return ""
+    first = column.iloc[0] if hasattr(column, "iloc") else column[0]
+    first = first.as_py() if hasattr(first, "as_py") else first
+    return first if isinstance(first, str) else ""
 
 
 def merge_states(*states: bytes) -> bytes:

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.errors import require
 from streameval.integrations._frames import Columns, Job, merge_as_tree, merge_states, our_own_errors
@@ -46,7 +48,16 @@ def evaluate(
 
 
 def _count(job: Job, block: Any) -> Any:
-    return _table(job.count([block]))
+    return _table(job.count([block], _decoded_column))
+
+
+def _decoded_column(block: Any, name: str) -> Any:
+    """Ray stores tensors flattened and Python objects pickled, in Arrow types of its own."""
+    column = block[name]
+    if not getattr(column.type, "extension_name", "").startswith("ray."):
+        return column
+    chunks = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks if len(chunk)]
+    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
 
 
 @ray.remote

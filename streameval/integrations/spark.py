@@ -42,7 +42,10 @@ def evaluate(
         time=time,
     )
     columns = [_plain_column(data, name).alias(f"c{index}") for index, name in enumerate(job.columns)]
-    states = data.select(columns).mapInArrow(partial(_count, job), SCHEMA)
+    # This setting decides which Arrow type Spark expects for "binary".
+    large = data.sparkSession.conf.get("spark.sql.execution.arrow.useLargeVarTypes", "false")
+    binary = pyarrow.large_binary() if large.strip().lower() == "true" else pyarrow.binary()
+    states = data.select(columns).mapInArrow(partial(_count, job, binary), SCHEMA)
     for _ in range(LEVELS):
         states = states.groupBy("node").applyInArrow(_merge, SCHEMA)
     with our_own_errors():
@@ -57,14 +60,15 @@ def _plain_column(data: Any, name: str) -> Any:
     return column
 
 
-def _count(job: Job, batches: Iterator[Any]) -> Iterator[Any]:
+def _count(job: Job, binary: Any, batches: Iterator[Any]) -> Iterator[Any]:
     state = job.count(batch.rename_columns(job.columns) for batch in batches)
-    yield from _for_parent(pyspark.TaskContext.get().partitionId(), state).to_batches()
+    yield from _for_parent(pyspark.TaskContext.get().partitionId(), state, binary).to_batches()
 
 
 def _merge(children: Any) -> Any:
-    return _for_parent(children["node"][0].as_py(), merge_states(*children["state"].to_pylist()))
+    states = children["state"]
+    return _for_parent(children["node"][0].as_py(), merge_states(*states.to_pylist()), states.type)
 
 
-def _for_parent(node: int, state: bytes) -> Any:
-    return pyarrow.table({"node": [node // FAN_IN], "state": [state]})
+def _for_parent(node: int, state: bytes, binary: Any) -> Any:
+    return pyarrow.table({"node": [node // FAN_IN], "state": pyarrow.array([state], binary)})
