@@ -1,9 +1,6 @@
 """`PooledMetrics` in real Lightning runs. Run as a script, this file is the one on two ranks."""
 
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import lightning
 import pytest
@@ -15,6 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Tenso
 import streameval as se
 from streameval.integrations.lightning import PooledMetrics
 from tests.integrations.manual import run_blocks
+from tests.integrations.ranks import join, run_on_two_ranks
 from tests.streams import close, counted
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -59,9 +57,7 @@ class History(lightning.Callback):
 
 
 def on_two_ranks(folder):
-    # The ranks meet in a file: Lightning's own meeting point would listen on every address.
-    rank = int(os.environ["LOCAL_RANK"])
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    rank = join(folder)
     metrics, history, model = PooledMetrics(se.ConfusionMatrix(3)), History(), Classifier()
     best = ModelCheckpoint(folder, "best", monitor="val_f1_macro", mode="max")
     stop = EarlyStopping("val_count", mode="max", patience=2)  # It never rises, so there are three epochs.
@@ -79,14 +75,7 @@ def on_two_ranks(folder):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lightning")
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tests.integrations.test_lightning", folder]
-    ranks = [subprocess.Popen(command, env=environment | {"LOCAL_RANK": rank}, cwd=folder) for rank in "01"]
-    try:
-        assert [process.wait(200) for process in ranks] == [0, 0]
-    finally:
-        for process in ranks:
-            process.kill()
+    run_on_two_ranks("tests.integrations.test_lightning", folder)
     return folder, [torch.load(folder / f"rank-{rank}.pt") for rank in range(2)]
 
 
@@ -170,6 +159,7 @@ def test_the_manual(tmp_path, monkeypatch):
     names = run_blocks("inference.md", "lightning", Classifier=Plain, train_loader=loader, val_loader=loader)
     m = names["metrics"].totals["val"].compute()
     assert (m.count, m["f1_macro"]) == close((37, names["best"].best_model_score.item()), 1e-7)
+    assert names["training"].totals["train"].compute().count == 37
 
 
 class Backwards(BatchSampler):
@@ -182,6 +172,8 @@ def test_what_would_be_miscounted_is_refused():
     sampler = DistributedSampler(rows, num_replicas=2, rank=1)
     with pytest.raises(se.InputError, match='dict with "y_true"'):
         validate(Classifier(lambda **_: None), DataLoader(rows, 8), metrics)
+    with pytest.raises(se.InputError, match='dict with "y_true"'):
+        validate(Classifier(lambda y_pred, **_: y_pred), DataLoader(rows, 8), metrics)
     filtered = Classifier(lambda y_true, y_pred, **_: {"y_true": y_true[1:], "y_pred": y_pred[1:]})
     with pytest.raises(se.InputError, match="7 rows for a batch of 8"):
         validate(filtered, DataLoader(rows, 8, sampler=sampler), metrics)
