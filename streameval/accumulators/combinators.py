@@ -7,9 +7,10 @@ from typing import Any
 from streameval.accumulators import polling
 from streameval.accumulators.base import Accumulator, Result, template_of
 from streameval.accumulators.plan import Plan, whole_number
+from streameval.accumulators.settings import member
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.batch import show
-from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Series
+from streameval.snapshots import CollectionSnapshot, GroupedSnapshot
 from streameval.state.layout import Steps
 
 MAX_STEPS = 100_000
@@ -17,9 +18,16 @@ MAX_DEPTH = 8
 
 
 class Combinator(Accumulator[Result]):
-    def series(self, span: Any = None, end: Any = None) -> Series:
-        """A snapshot a step, empty ones too. With `span="occupied"` the first is the oldest with rows."""
+    def series(self, span: Any = None, end: Any = None) -> Any:
+        """A `Series` of one snapshot per step, or for windows that differ, a mapping of one per member.
+
+        Empty steps are included. With `span="occupied"` the first is the oldest with rows.
+        """
         return polling.series(self._plan, self._tallies(), span, end)
+
+    def member(self, path: str) -> Any:
+        """A copy of one member of a `Collection`, such as "a" or "a/b", in the wrappers around it."""
+        return Accumulator._of(*member(self._plan, self._tallies(), path))
 
 
 class Window(Combinator[Result]):

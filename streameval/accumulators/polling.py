@@ -3,8 +3,9 @@
 import time as clock
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
+from streameval.accumulators import settings
 from streameval.accumulators.plan import Leaf, Plan
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.times import from_seconds, one_time, to_datetime
@@ -15,29 +16,57 @@ from streameval.state.tally import Tally
 from streameval.state.view import View, view_of
 
 
+class NearestSpan(NamedTuple):
+    """A span that no window refuses: each reads the fewest whole steps that cover it, or all that it has."""
+
+    span: Any
+
+
+class SeriesByMember(dict[str, Series]):
+    """A series for each window of a collection, where one series cannot hold them all."""
+
+    def to_rows(self, names: Any = None, **options: Any) -> list[dict[str, Any]]:
+        """The rows of each member's series, with a `member` column. `names` leave the member out."""
+        names = names if names is None or isinstance(names, str) else list(names)
+        return [{"member": path} | row for path, own in self.items() for row in own.to_rows(names, **options)]
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{path}\n{own}" for path, own in self.items())
+
+
 def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snapshot:
     if not plan.windowed and (span is not None or end is not None):
         raise ValueError("span= and end= choose the steps of a Window, and there is none here")
     if isinstance(plan, Leaf):
         return plan.snapshot(view_of(plan.parts[0][1], tallies[0]), None)
-    views, now = [], clock.time()
+    views, now, windows = [], clock.time(), _windows(plan)
+    span = _checked_span(windows, span)
     for (_, layout), tally in zip(plan.parts, tallies, strict=True):
         if layout.steps:
-            stop = _stop(layout.steps, end, now, _occupied(plan, tallies, layout.steps))
+            stop = _stop(
+                layout.steps,
+                _end_for(layout.steps, windows, end),
+                now,
+                _occupied(plan, tallies, layout.steps),
+            )
             views.append(view_of(layout, tally, _span(layout.steps, span), stop))
         else:
             views.append(view_of(layout, tally))
     return _follow(plan, views)
 
 
-def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series:
+def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series | SeriesByMember:
     """Members outside a window have no steps, and are left out."""
     windowed = [
         (layout, tally) for (_, layout), tally in zip(plan.parts, tallies, strict=True) if layout.steps
     ]
-    windows = [layout.steps for layout, _ in windowed if layout.steps]
-    if len({steps.unit for steps in windows}) != 1:
-        raise ValueError("series() needs a Window, or several with the same step")
+    windows = _windows(plan)
+    if not windows:
+        raise ValueError("series() needs a Window")
+    span = span if span == "occupied" else _checked_span(windows, span)
+    lengths = {_span(steps, span) for steps in windows} if isinstance(span, NearestSpan) else ()
+    if len({steps.unit for steps in windows}) > 1 or len(lengths) > 1:
+        return _by_member(plan, tallies, span, end)
     window = min(windows, key=lambda steps: steps.kept)
     occupied = _occupied(plan, tallies, window)
     stop = _stop(window, end, clock.time(), occupied)
@@ -52,6 +81,14 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series:
         )
 
     return Series(_Lazy(of_step, range(max(start, 0) if window.by_rows else start, stop)))
+
+
+def _by_member(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> SeriesByMember:
+    found: dict[str, Any] = {}
+    for path in settings.window_paths(plan):
+        alone, own = settings.member(plan, tallies, path)
+        found[path] = series(alone, own, span, _end_for(_windows(alone)[0], _windows(plan), end))
+    return SeriesByMember(found)
 
 
 class _Lazy(Sequence[Snapshot]):
@@ -79,18 +116,38 @@ def _occupied(plan: Plan, tallies: Sequence[Tally], window: Steps) -> range:
     return range(min((int(s[0]) for s in steps), default=0), max((int(s[-1]) + 1 for s in steps), default=0))
 
 
-def _span(window: Steps, span: Any) -> int:
-    if span is None:
-        return window.kept
-    if window.by_rows and not isinstance(span, Integral):
+def _windows(plan: Plan) -> list[Steps]:
+    return [layout.steps for _, layout in plan.parts if layout.steps]
+
+
+def _checked_span(windows: list[Steps], span: Any) -> NearestSpan | None:
+    """A span must be whole steps of some window, and within the reach of some window."""
+    if span is None or isinstance(span, NearestSpan):
+        return span
+    by_rows = isinstance(span, Integral) and any(window.by_rows for window in windows)
+    alike = [window for window in windows if window.by_rows == by_rows]
+    if not alike:
         raise ValueError(f"span must be a number of rows, like this window's own, not {span!r}")
-    steps, rest = divmod(int(span) if window.by_rows else to_microseconds(span, "span"), window.length)
-    if rest or not 0 < steps <= window.kept:
-        step, most = (
-            n if window.by_rows else to_text(n) for n in (window.length, window.length * window.kept)
-        )
+    length = int(span) if by_rows else to_microseconds(span, "span")
+    longest = max(window.length * window.kept for window in alike)
+    if all(length % window.length for window in alike) or not 0 < length <= longest:
+        finest = min(window.length for window in alike)
+        step, most = (n if by_rows else to_text(n) for n in (finest, longest))
         raise ValueError(f"span must be a whole number of steps of {step}, and at most {most}, not {span!r}")
-    return steps
+    return NearestSpan(span)
+
+
+def _span(window: Steps, nearest: NearestSpan | None) -> int:
+    """How many steps to read. A span in rows says nothing about a window of time, and the reverse."""
+    if nearest is None or isinstance(nearest.span, Integral) != window.by_rows:
+        return window.kept
+    length = int(nearest.span) if window.by_rows else to_microseconds(nearest.span, "span")
+    return min(-(-length // window.length), window.kept)
+
+
+def _end_for(window: Steps, windows: list[Steps], end: Any) -> Any:
+    """Beside a window of time, `end` is a time, so a window of rows reads its newest steps."""
+    return None if window.by_rows and not all(other.by_rows for other in windows) else end
 
 
 def _stop(window: Steps, end: Any, now: float, occupied: range) -> int | None:

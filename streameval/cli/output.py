@@ -7,11 +7,14 @@ from typing import Any
 
 import click
 
+from streameval.accumulators.polling import SeriesByMember
 from streameval.atomic import write_atomically
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
 from streameval.cli.json_text import to_document, to_json
 from streameval.snapshots import Series, Snapshot
+
+Steps = Series | SeriesByMember | None
 
 
 def _rows_or_duration(text: str) -> int | str:
@@ -87,7 +90,7 @@ class Output:
             if skipped is not None:
                 document["skipped"] = skipped
             if steps is not None:
-                document["series"] = [to_document(step, groups=False) for step in steps if step.count]
+                document["series"] = _documents(steps)
             click.echo(to_json(document, indent=None if refresh else 2))
         else:
             text = "\n\n".join(filter(None, [str(snapshot), str(steps or ""), "\n".join(remarks)]))
@@ -96,7 +99,7 @@ class Output:
             click.echo(text)
         return 0 if all(verdict.holds for verdict in verdicts) else GATE_FAILED
 
-    def _read(self, accumulator: Any) -> tuple[Snapshot, Series | None]:
+    def _read(self, accumulator: Any) -> tuple[Snapshot, Steps]:
         if not accumulator.windowed:
             if self.series or self.span is not None or self.end is not None:
                 raise Failure("--span, --end and --series are for a Window, and this state has none")
@@ -104,14 +107,31 @@ class Output:
         span, steps = self.span, None
         if self.series:
             steps = accumulator.series(span="occupied" if span is None else span, end=self.end)
-        if steps and span is None and self.end is not None and accumulator.kind == "Window":
+        if (
+            isinstance(steps, Series)
+            and steps
+            and span is None
+            and self.end is not None
+            and accumulator.kind == "Window"
+        ):
             span = steps[-1].end - steps[0].start  # The same rows, under the dates that they cover.
             span = None if isinstance(span, int) else span
         return accumulator.compute(span=span, end=self.end), steps
 
 
-def _page(snapshot: Snapshot, steps: Series | None, remarks: Sequence[str]) -> bytes:
+def _page(snapshot: Snapshot, steps: Steps, remarks: Sequence[str]) -> bytes:
     from streameval.reports import blocks, html
 
     body = html.render(map(blocks.Note, remarks)) + html.fragment(snapshot)
-    return html.page(body + (html.fragment(steps) if steps else "")).encode()
+    if isinstance(steps, SeriesByMember):
+        for path, own in steps.items():
+            body += html.render([blocks.Heading(blocks.words(path))]) + html.fragment(own)
+    elif steps:
+        body += html.fragment(steps)
+    return html.page(body).encode()
+
+
+def _documents(steps: Series | SeriesByMember) -> Any:
+    if isinstance(steps, SeriesByMember):
+        return {path: _documents(own) for path, own in steps.items()}
+    return [to_document(step, groups=False) for step in steps if step.count]
