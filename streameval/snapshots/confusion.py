@@ -83,9 +83,9 @@ class ConfusionSnapshot(PerClassSnapshot):
             return confusion.kappa(self._outcomes)
         if weights not in ("linear", "quadratic"):
             raise ValueError(f"weights must be 'linear', 'quadratic' or None, not {weights!r}")
-        self._need_an_order(
-            f"{weights} kappa", "declare them in order with labels= (in the command, --labels)"
-        )
+        if len(self._classes.labels) > 2:  # Two classes are as far apart in either order.
+            remedy = "declare them in order with labels= (in the command, --labels)"
+            self._need_an_order(f"{weights} kappa", remedy)
         truth, pred = self._pairs.coords
         power = 1 if weights == "linear" else 2
         return confusion.weighted_kappa(truth, pred, self._outcomes.weight, len(self._classes.labels), power)
