@@ -15,7 +15,9 @@ from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import GroupedSnapshot, Ranked, Series, tabulate
+from streameval.snapshots.nested import GroupedSnapshot, Ranked
+from streameval.snapshots.rows import tabulate
+from streameval.snapshots.series import Series
 from streameval.snapshots.top_k import TopKSnapshot
 from streameval.state.classes import Label
 from streameval.state.entries import Array

@@ -12,8 +12,10 @@ from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Series, tabulate, walk
+from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, walk
 from streameval.snapshots.per_class import PerClassSnapshot
+from streameval.snapshots.rows import tabulate
+from streameval.snapshots.series import Series
 from streameval.snapshots.top_k import TopKSnapshot
 
 MAX_ROWS = 20

@@ -20,7 +20,7 @@ from streameval.reports.blocks import (
     words,
 )
 from streameval.snapshots.display import Displayable
-from streameval.snapshots.nested import Series
+from streameval.snapshots.series import Series
 
 # Text takes the page's colour and lines are translucent, so it suits light and dark notebooks.
 STYLE = """

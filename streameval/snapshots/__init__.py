@@ -6,9 +6,10 @@ from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
-from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, Series, walk
+from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, walk
 from streameval.snapshots.per_class import PerClassSnapshot
 from streameval.snapshots.registry import Metric, UnknownName, metric
+from streameval.snapshots.series import Series
 from streameval.snapshots.table import TableSnapshot
 from streameval.snapshots.top_k import TopKSnapshot
 

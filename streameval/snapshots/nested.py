@@ -1,4 +1,4 @@
-"""Snapshots made of snapshots: groups, collections, and series of steps."""
+"""Snapshots made of snapshots: groups and collections."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,15 +9,14 @@ import numpy as np
 from streameval.metrics.arithmetic import lazy
 from streameval.metrics.intervals import wilson
 from streameval.snapshots.base import KindSnapshot, Period, Snapshot
-from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import Metric, Query, UnknownName
+from streameval.snapshots.rows import Row, with_metrics
 from streameval.state.entries import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Key = int | str | tuple[int | str | None, ...] | None
-Row = dict[str, Any]
 Z_99 = 2.6  # Groups are ranked by a 99% interval: among many groups, some look bad by chance.
 
 
@@ -116,7 +115,9 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         The key is `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low` and
         `NAME_high`, and makes the headline metrics the default.
         """
-        return _rows(_split_into_groups([({}, self)]), [self], names, per_class, level if intervals else None)
+        return with_metrics(
+            split_into_groups([({}, self)]), [self], names, per_class, level if intervals else None
+        )
 
     @lazy
     def _positions(self) -> dict[Key, int]:
@@ -225,56 +226,7 @@ def walk(snapshot: Snapshot, *, totals: bool = True, path: tuple[str, ...] = ())
     yield Member(path, snapshot)
 
 
-class Series(Displayable, Sequence[Any]):
-    """A window's snapshots, one per step, oldest first."""
-
-    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
-        self._snapshots = snapshots
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Series, (list(self),)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return Series([self._snapshots[position] for position in chosen])
-        return self._snapshots[chosen]
-
-    def __len__(self) -> int:
-        return len(self._snapshots)
-
-    def __repr__(self) -> str:
-        return f"Series({len(self)} steps)"
-
-    def plot(
-        self, name: str | Iterable[str] | None = None, *, level: float | None = 0.95, ax: "Axes | None" = None
-    ) -> "Axes":
-        """One or several flat names over time, each with its interval unless `level` is None."""
-        return self._draw(ax, name, level)
-
-    def to_rows(
-        self,
-        names: Iterable[str] | None = None,
-        *,
-        per_class: bool = False,
-        intervals: bool = False,
-        level: float = 0.95,
-    ) -> list[Row]:
-        """One dict per step (for groups, per step and group), for `pandas.DataFrame` or `polars.DataFrame`.
-
-        `intervals` adds `NAME_low` and `NAME_high`, and makes the headline metrics the default.
-        """
-        steps = list(self)
-        items = _split_into_groups([({"start": step.start, "end": step.end}, step) for step in steps])
-        return _rows(items, steps, names, per_class, level if intervals else None)
-
-
-def tabulate(snapshots: Sequence[Snapshot], names: Sequence[str], level: float | None = None) -> list[Row]:
-    """A row for each snapshot, its groups taken together."""
-    return _rows([({}, snapshot) for snapshot in snapshots], snapshots[:1], names, False, level)
-
-
-def _split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
+def split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
     """The items, with each grouped one split into its groups."""
     grouped = [(row, snapshot) for row, snapshot in items if isinstance(snapshot, GroupedSnapshot)]
     width = max((len(key) for _, groups in grouped for key in groups if isinstance(key, tuple)), default=0)
@@ -288,40 +240,3 @@ def _split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Sna
     if not grouped:
         return items
     return [(row | columns(key), group) for row, groups in grouped for key, group in groups.items()]
-
-
-def _rows(
-    items: list[tuple[Row, Snapshot]],
-    sources: Sequence[Snapshot],
-    names: Iterable[str] | None,
-    per_class: bool,
-    level: float | None,
-) -> list[Row]:
-    """Rows that all have the same columns, though learnt labels may differ from one to the next."""
-    asked = None if names is None else [names] if isinstance(names, str) else list(names)
-    columns: dict[str, None] = {}
-    for source in sources:
-        wanted = source.headlines() if asked is None and level is not None else asked
-        columns |= dict.fromkeys(source._chosen(wanted, per_class))
-    rows = [row | {"count": snapshot.count} for row, snapshot in items]
-    for name in columns:
-        cells, failure = [], None
-        for _, snapshot in items:
-            try:
-                cells.append(_cells(snapshot, name, level))
-            except ValueError as error:
-                cells.append({})
-                failure = error
-        if failure and not any(cells):
-            raise failure
-        blank = dict.fromkeys(max(cells, key=len, default=()), math.nan)
-        for row, cell in zip(rows, cells, strict=True):
-            row |= blank | cell
-    return rows
-
-
-def _cells(snapshot: Snapshot, name: str, level: float | None) -> Row:
-    cells = {name: snapshot.value(name)}
-    if level is not None and snapshot.describe(name).has_interval:
-        cells[f"{name}_low"], cells[f"{name}_high"] = snapshot.interval(name, level=level)
-    return cells
