@@ -1,5 +1,6 @@
 """The snapshot of a `Calibration`."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -70,6 +71,12 @@ class CalibrationSnapshot(KindSnapshot):
     def log_loss(self) -> float:
         """The mean of −ln(the truth's probability), clipped at float64's epsilon."""
         return divide(self._sum(LOG_LOSS).sum(), self._outcomes.weight.sum())
+
+    @metric(direction="lower", range=(1, math.inf))
+    def perplexity(self) -> float:
+        """The exponential of the log loss: in effect, among how many classes the model guesses."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log_loss()))
 
     @metric(direction="lower", range=NOT_NEGATIVE)
     def normalized_entropy(self) -> float:

@@ -1,12 +1,16 @@
 """`ComputeMetrics` scores a language model's positions against the labels that its own loss uses."""
 
+import math
+import runpy
+
 import pytest
 import torch
 import transformers
 
 import streameval as se
 from streameval.integrations.transformers import ComputeMetrics
-from tests.integrations.test_transformers import MODES, collate, every_mode, examples, trainer
+from tests.integrations.manual import run_blocks
+from tests.integrations.test_transformers import EXAMPLES, MODES, collate, every_mode, examples, trainer
 from tests.streams import close
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,11 +38,14 @@ def own_loss(model, rows):
     return model(**collate(rows)).loss.item()
 
 
+def tokenized(texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    return as_own_labels([{"input_ids": torch.tensor(tokenizer(text).input_ids)} for text in texts])
+
+
 @pytest.fixture(scope="module")
 def gpt():
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    rows = as_own_labels([{"input_ids": torch.tensor(tokenizer(text).input_ids)} for text in TEXTS])
-    return transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval(), rows
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval(), tokenized(TEXTS)
 
 
 @every_mode
@@ -54,6 +61,29 @@ def test_a_pretrained_model_against_its_own_loss(gpt, mode, tmp_path):
     assert logged["eval_log_loss"] == close(own_loss(model, rows), 1e-5)
     assert (logged["eval_count"], logged["eval_accuracy"]) == close((len(hits), hits.double().mean().item()))
     assert logged["eval_accuracy"] > 0.25
+
+
+def test_the_manual(gpt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, rows = gpt
+    known = {"Trainer": transformers.Trainer, "TrainingArguments": transformers.TrainingArguments}
+    known |= {
+        "se": se,
+        "ComputeMetrics": ComputeMetrics,
+        "model": model,
+        "collator": collate,
+        "dataset": rows,
+    }
+    metrics = run_blocks("inference.md", "a language model", **known)["metrics"]
+    assert metrics.total.compute().perplexity() == close(math.exp(own_loss(model.cpu(), rows)), 1e-4)
+
+
+def test_the_example(gpt, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["inference_language_model.py"])
+    example = runpy.run_path(EXAMPLES / "inference_language_model.py", run_name="__main__")
+    perplexity = example["found"]["eval_perplexity"]
+    assert f"perplexity {perplexity:.2f}" in capsys.readouterr().out
+    assert perplexity == close(math.exp(own_loss(gpt[0], tokenized(example["TEXTS"]))), 1e-4)
 
 
 SIZES = {"vocab_size": 30, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}

@@ -52,7 +52,7 @@ class SlowAtFirst(data.Dataset):
         return 15
 
     def __getitem__(self, index):
-        time.sleep(0.5 if index < 2 else 0)
+        time.sleep(0.5 if index == 1 else 0)  # In the first batch of the rank that has the repeat.
         return index
 
 
@@ -115,7 +115,7 @@ CASES = {
     "a sampler's subclass": (lambda _: DataLoader(ELEVEN, 4, sampler=InBlocks(ELEVEN)), ELEVEN),
     "a sorting collate": (lambda _: DataLoader(ELEVEN, 4, collate_fn=sort), ELEVEN, lambda x: x["examples"]),
     "a sorting collate in workers": (
-        lambda _: DataLoader(ELEVEN, 8, collate_fn=sort, num_workers=1, sampler=shuffled(0)),
+        lambda _: DataLoader(ELEVEN, 8, collate_fn=sort, num_workers=1, sampler=shuffled(3)),
         ELEVEN,
         lambda batch: batch["examples"],
     ),

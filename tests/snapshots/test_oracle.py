@@ -104,6 +104,10 @@ def calibration_error(worst):
     return oracle
 
 
+def perplexity(truth, scores, sample_weight):
+    return np.exp(sk.log_loss(truth, scores, sample_weight=sample_weight))
+
+
 def normalized_entropy(truth, scores, sample_weight):
     prior = np.bincount(truth, sample_weight)
     constant = np.tile(prior / prior.sum(), (len(truth), 1))
@@ -188,6 +192,7 @@ CALIBRATION = [
     ("mce", call("mce"), calibration_error(worst=True)),
     ("brier", call("brier"), sk.brier_score_loss),
     ("log_loss", call("log_loss"), sk.log_loss),
+    ("perplexity", call("perplexity"), perplexity),
     ("normalized_entropy", call("normalized_entropy"), normalized_entropy),
 ]
 BINARY_CALIBRATION = [*CALIBRATION, ("calibration_ratio", call("calibration_ratio"), calibration_ratio)]
