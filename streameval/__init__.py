@@ -17,6 +17,7 @@ from streameval.accumulators import (
     load,
     merge,
 )
+from streameval.accumulators.one_shot import evaluate
 from streameval.errors import InputError, MergeError, StateError
 from streameval.snapshots import metric
 
@@ -37,6 +38,7 @@ __all__ = [
     "Store",
     "TopK",
     "Window",
+    "evaluate",
     "from_bytes",
     "load",
     "merge",
