@@ -11,8 +11,10 @@ from streameval.accumulators import Accumulator, from_bytes, merge_bytes, templa
 
 Columns = str | Sequence[str]
 FAN_IN = 32  # States a merge: 1,000 partitions take two levels, and 100,000 take four.
-# The start of "[0.1 0.9]", "(0.1, 0.9)", "[np.float32(0.1), ...]" or "tensor([0.1, 0.9])".
-_PRINTED_SCORES = re.compile(r"(tensor)?[\[(][\[\s]*(np\.float\d+\()?-?\d+[.e]")
+# Such as "[0.1 0.9]", "[np.float32(0.1), np.float32(0.9)]" or "tensor([0.1, 0.9])".
+_PRINTED_SCORES = re.compile(
+    r"(tensor\()?\[[\[\s]*(np\.\w+\()?-?\d[-+.e\d]*\)?[,\s]+(np\.|-?\d).*\]\)?", re.DOTALL
+)
 
 
 class Job:
@@ -62,7 +64,7 @@ class Job:
 def _refuse_printed_scores(truth: Any, predictions: Any) -> None:
     """Each would be learnt as a label, and none would be right. Ranges such as "[0.5, 1.0]" are labels."""
     predicted = _first_text(predictions)
-    if _PRINTED_SCORES.match(predicted) and not _first_text(truth).startswith(("[", "(")):
+    if _PRINTED_SCORES.fullmatch(predicted) and not _first_text(truth).startswith(("[", "(")):
         raise errors.InputError(
             f"{predicted!r:.60} is an array of scores printed as text. Dask does that to a column of arrays"
             ' unless you call dask.config.set({"dataframe.convert-string": False}) before making the frame',

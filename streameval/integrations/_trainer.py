@@ -39,6 +39,8 @@ class Evaluation:
         batches = [(y, p[0] if isinstance(p, tuple) else p) for y, p in self._regrouped(labels, outputs)]
         self._examples += sum(len(truth) for truth, _ in batches)
         repeats = self._repeats() if is_last else 0
+        if is_last:
+            self._refuse_miscount()
         yield from batches[:-1]
         for truth, logits in batches[-1:]:
             real = len(truth) - repeats
@@ -91,6 +93,24 @@ class Evaluation:
                 f" so the repeats cannot be found: {fix}"
             )
         return self._examples - real
+
+    def _refuse_miscount(self) -> None:
+        """Accelerate drops repeats by the dataset's length, which fails unless each example is one row."""
+        sampler: Any = getattr(self._loader, "sampler", None)
+        shard: Any = getattr(self._loader, "batch_sampler", None)
+        if hasattr(sampler, "total_size"):  # A DistributedSampler, in a loader of the user's own.
+            real, filled = len(sampler.dataset), sampler.total_size
+        elif getattr(shard, "num_processes", 1) > 1 and hasattr(shard.batch_sampler, "sampler"):
+            real, step = len(shard.batch_sampler.sampler), self._loader.total_batch_size
+            filled = real if shard.drop_last else -(-real // step) * step
+        else:
+            return
+        if filled > real != self._examples and not self._loader.drop_last:
+            raise InputError(
+                f"the Trainer gave {self._examples} rows for {real} examples, so those that it repeated to"
+                " even out the ranks cannot be found: use its own evaluation loader, with a collator that"
+                " makes one row of each example"
+            )
 
 
 def _refuse_unordered(loader: Any) -> None:

@@ -67,7 +67,9 @@ def _with_objects_kept(data: Any, columns: list[str]) -> Any:
     nodes = list(data.expr.walk())
     unread = set(columns)
     for node in nodes:
-        if type(node).__name__ not in _CARRIERS:
+        if type(node).__name__ == "Merge":
+            unread -= {*dask.core.flatten([node.left_on, node.right_on])}
+        elif type(node).__name__ not in _CARRIERS:
             for source in node.dependencies():
                 with suppress(NotImplementedError):  # A delayed value has no columns.
                     unread -= set(source.columns)

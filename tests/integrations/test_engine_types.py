@@ -37,6 +37,9 @@ FRAMES = {
     "from_map": lambda rows: dd.from_map(lambda start: rows[start : start + 20], [0, 20]),
     "concat": lambda rows: dd.concat([dd.from_pandas(rows[:9], 1), dd.from_pandas(rows[9:], 2)]),
     "reshaped": lambda rows: dd.from_pandas(rows, 3).assign(z=1).dropna().repartition(npartitions=2),
+    "joined": lambda rows: dd.from_pandas(rows[["id", "y"]], 2).merge(
+        dd.from_pandas(rows[["id", "p"]], 3), on="id"
+    ),
     "sorted": lambda rows: dd.from_pandas(rows, 3).sort_values("y").reset_index(drop=True),
 }
 
@@ -69,7 +72,10 @@ def test_dask_keeps_other_objects():
     assert (list(groups), groups.total.matrix.tolist()) == ([7, 8], [[0.5, 0], [2.5, 1]])
 
 
-@pytest.mark.parametrize("container", [np.array, list, lambda row: list(np.float32(row))])
+@pytest.mark.parametrize(
+    "container",
+    [np.array, list, lambda row: list(np.float32(row)), lambda row: np.eye(3, dtype=int)[np.argmax(row)]],
+)
 @pytest.mark.parametrize(
     "step", [lambda frame: frame.persist(), lambda frame: frame.map_partitions(lambda x: x)]
 )

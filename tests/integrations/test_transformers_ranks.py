@@ -76,6 +76,10 @@ CASES = {
 }
 
 
+def pack(rows):
+    return {name: torch.cat([torch.as_tensor(row[name]) for row in rows])[None] for name in rows[0]}
+
+
 def model_for(rows):
     is_tagged = np.ndim(rows[0]["labels"])
     kinds = transformers.DistilBertForSequenceClassification, transformers.DistilBertForTokenClassification
@@ -97,6 +101,11 @@ def on_two_ranks(folder):
                 found[f"{name}, {mode}"] = metrics.total.compute().matrix.tolist()
             except se.InputError as error:
                 found[f"{name}, {mode}"] = str(error)
+    evaluator = trainer(model_for(tagged()), ComputeMetrics(se.ConfusionMatrix(3, class_axis=-1)), folder, {})
+    evaluator.data_collator = pack
+    with pytest.raises(se.InputError) as refusal:
+        evaluator.evaluate(tagged())
+    found["packed"] = str(refusal.value)
     with open(f"{folder}/rank-{rank}.json", "w") as file:
         json.dump(found, file)
 
@@ -122,6 +131,10 @@ def test_each_example_counts_once(ranks, name, mode):
             np.vstack(logits_of(model_for(rows), rows)),
         )
         assert first == sk.confusion_matrix(truth, logits.argmax(1), labels=range(3)).tolist()
+
+
+def test_repeats_packed_into_a_row_are_refused(ranks):
+    assert "4 rows for 11 examples" in ranks[0]["packed"]
 
 
 if __name__ == "__main__":
