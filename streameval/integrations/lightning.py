@@ -1,7 +1,6 @@
 """Pooled training, validation and test metrics for Lightning."""
 
 import math
-import os
 import tempfile
 import uuid
 import weakref
@@ -60,19 +59,20 @@ class PooledMetrics(lightning.Callback):  # type: ignore[name-defined]
     @property
     def totals(self) -> dict[str, Accumulator]:
         """The merged accumulators of each stage's last epoch, under "train", "val", "test", "val_0", …"""
-        self._totals |= self._handover.receive()
+        if not self._handover.is_sender:
+            self._totals |= self._handover.read()
         return self._totals
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
-        self._totals, self._training = self.totals, None
+        # Of Lightning's launchers, only that of ddp_fork and ddp_spawn returns results to another process.
+        self._handover.is_sender = hasattr(trainer.strategy.launcher, "get_extra_results")
+        self._totals |= self._handover.read()
+        self._training = None
         self._recent.clear()
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         self._training, self._evaluation = None, []
-        has_parent = hasattr(
-            trainer.strategy.launcher, "get_extra_results"
-        )  # As with ddp_fork and ddp_spawn.
-        if has_parent and trainer.local_rank == 0:
+        if self._handover.is_sender and trainer.local_rank == 0:
             self._handover.send(self._totals)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -211,7 +211,7 @@ class _Handover:
     """Takes the totals from a rank to the process that started it, to which Lightning returns no callback."""
 
     def __init__(self) -> None:
-        self._file, self._owner = Path(tempfile.gettempdir(), f"streameval-{uuid.uuid4().hex}"), os.getpid()
+        self._file, self.is_sender = Path(tempfile.gettempdir(), f"streameval-{uuid.uuid4().hex}"), False
         weakref.finalize(self, self._file.unlink, missing_ok=True)
 
     def __deepcopy__(self, memo: Any) -> "_Handover":
@@ -223,10 +223,11 @@ class _Handover:
             self._file, msgpack.packb({name: total.to_bytes() for name, total in totals.items()})
         )
 
-    def receive(self) -> dict[str, Accumulator]:
+    def read(self) -> dict[str, Accumulator]:
+        """What the last ranks sent. Later ranks start from it too, unless their parent has taken it."""
         if not (self._file.exists() and self._file.stat().st_size):
             return {}
         states = msgpack.unpackb(self._file.read_bytes())
-        if os.getpid() == self._owner:
+        if not self.is_sender:
             self._file.unlink()
         return {name: from_bytes(state) for name, state in states.items()}

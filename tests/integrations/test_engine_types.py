@@ -13,6 +13,8 @@ from sklearn import metrics as sk
 
 import streameval as se
 from streameval.integrations.dask import evaluate as on_dask
+from streameval.integrations.ray import evaluate as on_ray
+from streameval.integrations.spark import evaluate as on_spark
 from tests.integrations import local
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support")
@@ -106,30 +108,24 @@ class TestRay:
         with local.ray_cluster() as ray:
             yield ray
 
-    @pytest.fixture
-    def evaluate(self, ray):
-        from streameval.integrations.ray import evaluate
-
-        return evaluate
-
-    def test_tensors_keep_their_shape(self, ray, evaluate):
+    def test_tensors_keep_their_shape(self, ray):
         masks, logits = TRUTH.reshape(5, 2, 4), np.moveaxis(SCORES.reshape(5, 2, 4, 3), -1, 1)
         items = [{"y": y, "p": p} for y, p in zip(masks, logits, strict=True)]
         frame = ray.data.from_items(items, override_num_blocks=2)
-        assert matrix_of(evaluate(frame, se.ConfusionMatrix(3, class_axis=1), "y", "p")) == MATRIX
+        assert matrix_of(on_ray(frame, se.ConfusionMatrix(3, class_axis=1), "y", "p")) == MATRIX
 
-    def test_pickled_objects_are_unpickled(self, ray, evaluate):
+    def test_pickled_objects_are_unpickled(self, ray):
         columns = zip(TRUTH.tolist(), PREDICTED.tolist(), strict=True)
         items = [{"y": y, "p": p, "w": Fraction(y + 1, 4)} for y, p in columns]  # Arrow has no fractions.
         frame = ray.data.from_items(items, override_num_blocks=2)
-        total = evaluate(frame, se.ConfusionMatrix(), "y", "p", sample_weight="w")
+        total = on_ray(frame, se.ConfusionMatrix(), "y", "p", sample_weight="w")
         assert (
             matrix_of(total) == sk.confusion_matrix(TRUTH, PREDICTED, sample_weight=(TRUTH + 1) / 4).tolist()
         )
 
-    def test_a_pandas_column_of_arrays(self, ray, evaluate):
+    def test_a_pandas_column_of_arrays(self, ray):
         frame = ray.data.from_pandas([rows()[:9], rows()[9:]])
-        assert matrix_of(evaluate(frame, se.ConfusionMatrix(), "y", "p")) == MATRIX
+        assert matrix_of(on_ray(frame, se.ConfusionMatrix(), "y", "p")) == MATRIX
 
 
 class TestSpark:
@@ -143,38 +139,32 @@ class TestSpark:
     def frame(self, spark):
         return spark.createDataFrame(zip(TRUTH.tolist(), PREDICTED.tolist(), strict=True), ["y", "p"])
 
-    @pytest.fixture
-    def evaluate(self):
-        from streameval.integrations.spark import evaluate
-
-        return evaluate
-
-    def test_large_types(self, spark, frame, evaluate):
+    def test_large_types(self, spark, frame):
         spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
         try:
             names = frame.selectExpr("concat('c', y) y", "concat('c', p) p")
-            assert matrix_of(evaluate(names, se.ConfusionMatrix(), "y", "p")) == MATRIX
+            assert matrix_of(on_spark(names, se.ConfusionMatrix(), "y", "p")) == MATRIX
         finally:
             spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
 
     @pytest.mark.parametrize("kind", ["tinyint", "float"])
-    def test_labels_of_every_type_of_number(self, frame, evaluate, kind):
+    def test_labels_of_every_type_of_number(self, frame, kind):
         frame = frame.withColumn("y", frame.y.cast(kind))
-        assert matrix_of(evaluate(frame, se.ConfusionMatrix(3), "y", "p")) == MATRIX
+        assert matrix_of(on_spark(frame, se.ConfusionMatrix(3), "y", "p")) == MATRIX
 
-    def test_decimal_scores_and_weights(self, frame, evaluate):
+    def test_decimal_scores_and_weights(self, frame):
         frame = frame.selectExpr(
             "y = 1 y", "cast(p * 0.35 as decimal(5,2)) p", "cast(y + 0.5 as decimal(3,1)) w"
         )
-        total = evaluate(frame, se.ConfusionMatrix(threshold=0.7), "y", "p", sample_weight="w")
+        total = on_spark(frame, se.ConfusionMatrix(threshold=0.7), "y", "p", sample_weight="w")
         expected = sk.confusion_matrix(TRUTH == 1, PREDICTED == 2, sample_weight=TRUTH + 0.5)
         assert matrix_of(total) == expected.tolist()
 
-    def test_times_in_a_session_far_from_utc(self, spark, frame, evaluate):
+    def test_times_in_a_session_far_from_utc(self, spark, frame):
         spark.conf.set("spark.sql.session.timeZone", "America/New_York")
         try:
             template = se.Window(se.ConfusionMatrix(3), span="1h", step="1m")
-            total = evaluate(frame.selectExpr("*", "now() at"), template, "y", "p", time="at")
+            total = on_spark(frame.selectExpr("*", "now() at"), template, "y", "p", time="at")
         finally:
             spark.conf.unset("spark.sql.session.timeZone")
         assert matrix_of(total) == MATRIX

@@ -273,13 +273,18 @@ class MeetingInAFile(DDPStrategy):
         super().setup_distributed()
 
 
+class Reader(Echo):
+    def on_validation_end(self):
+        assert self.trainer.callbacks[0].totals["val"].compute().count == 7
+
+
 def in_started_ranks(method):
     metrics, strategy = PooledMetrics(se.ConfusionMatrix(30)), MeetingInAFile(start_method=method)
     trainer = trainer_for(metrics, devices=2, strategy=strategy, max_epochs=1)
     strategy.folder = tempfile.mkdtemp()
     trainer.fit(Echo(), DataLoader(range(9), 4), DataLoader(ELEVEN, 4))
     strategy.folder = tempfile.mkdtemp()
-    trainer.test(Echo(), DataLoader(range(7), 4), verbose=False)
+    trainer.validate(Reader(), DataLoader(range(7), 4), verbose=False)
     print(json.dumps({name: counted_examples(total) for name, total in metrics.totals.items()}))
 
 
@@ -292,7 +297,7 @@ def test_totals_reach_the_process_that_started_the_ranks(method, tmp_path):
     }
     command = [sys.executable, "-m", "tests.integrations.test_lightning_loaders", method]
     printed = subprocess.check_output(command, env=environment, cwd=tmp_path, timeout=200)
-    expected = {"train": list(range(9)), "val": list(ELEVEN), "test": list(range(7))}
+    expected = {"train": list(range(9)), "val": list(range(7))}
     assert json.loads(printed.splitlines()[-1]) == expected
     assert list(tmp_path.glob("streameval-*")) == []
 
