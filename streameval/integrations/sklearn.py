@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from streameval.snapshots import Snapshot, UnknownName
 
 # These are the same whichever of two classes is the positive one.
 _SYMMETRIC = {"roc_auc", "log_loss", "perplexity", "normalized_entropy", "brier"}
+_ORDINAL = {"kappa_linear", "kappa_quadratic"}
 _MOST_BINS = 2**28
 
 
@@ -61,6 +61,8 @@ class Scorer:
         if positive is None and len(labels) == 2 and set(names) <= _SYMMETRIC:
             positive = labels[1]
         if kind is se.ConfusionMatrix:
+            if _ORDINAL.intersection(names) and len(labels) > 2 and isinstance(labels[0], str):
+                raise ValueError("weighted kappa needs classes in order: number them in place of naming them")
             return se.ConfusionMatrix(labels, pos_label=positive)
         if kind is se.Curves:
             return se.Curves(labels, pos_label=positive, max_bins=bins, scores=scale)
@@ -81,9 +83,13 @@ def _kind_of(name: str) -> type:
         (se.TopK, se.TopK(_rank_in(name) or 1)),
     ]
     for kind, accumulator in candidates:
-        with suppress(UnknownName):
-            accumulator.compute().describe(name)
-            return kind
+        try:
+            needs = accumulator.compute().describe(name).needs
+        except UnknownName:
+            continue
+        if needs:
+            raise ValueError(f"{name} needs its {needs}: give it in a function of your own, with se.metric")
+        return kind
     raise UnknownName(f"no metric is named {name!r}; flat names are such as f1_macro, recall/cat or roc_auc")
 
 
@@ -107,8 +113,17 @@ def _scores(estimator: Any, X: Any, labels: Any) -> tuple[Any, str]:
             pairs = zip(scores, estimator.classes_, strict=True)
             scores = np.column_stack([columns @ (classes == 1) for columns, classes in pairs])
         return scores, scale
+    if not has_probabilities and np.ndim(scores) == 2 and _is_one_versus_one(estimator):
+        raise ValueError('these scores are for pairs of classes: set decision_function_shape="ovr"')
     scores = np.column_stack([-scores, scores]) if np.ndim(scores) == 1 else np.asarray(scores)
     positions = {label: position for position, label in enumerate(labels)}
     columns = np.full((len(scores), len(labels)), lowest, np.float64)
     columns[:, [positions[label] for label in np.asarray(estimator.classes_).tolist()]] = scores
     return columns, scale
+
+
+def _is_one_versus_one(estimator: Any) -> bool:
+    settings = getattr(estimator, "best_estimator_", estimator).get_params()
+    return any(
+        name.endswith("decision_function_shape") and value == "ovo" for name, value in settings.items()
+    )

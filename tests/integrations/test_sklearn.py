@@ -11,6 +11,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from streameval.integrations.sklearn import Scorer
 from tests.streams import close
@@ -110,3 +111,11 @@ def test_refusals():
     X, y = rows([0, 1])
     with pytest.raises(ValueError, match="no predict_proba"):
         Scorer(["ece"])(RidgeClassifier().fit(X, y), X, y)
+    with pytest.raises(ValueError, match="fbeta needs its beta"):
+        Scorer(["fbeta"])
+    X, y = rows(["low", "mid", "high"])  # Three classes make three pairs, so the shape tells nothing.
+    model = make_pipeline(SVC(decision_function_shape="ovo")).fit(X, y)
+    with pytest.raises(ValueError, match="pairs of classes"):
+        Scorer(["roc_auc"])(model, X, y)
+    with pytest.raises(ValueError, match="classes in order"):
+        Scorer(["kappa_quadratic"])(model, X, y)
