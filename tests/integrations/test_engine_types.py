@@ -147,7 +147,7 @@ class TestSpark:
         finally:
             spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
 
-    @pytest.mark.parametrize("kind", ["tinyint", "float"])
+    @pytest.mark.parametrize("kind", ["decimal(38,0)", "decimal(5,2)", "tinyint", "float"])
     def test_labels_of_every_type_of_number(self, frame, kind):
         frame = frame.withColumn("y", frame.y.cast(kind))
         assert matrix_of(on_spark(frame, se.ConfusionMatrix(3), "y", "p")) == MATRIX
