@@ -2,6 +2,7 @@
 
 import time as clock
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, overload
 
@@ -10,6 +11,7 @@ from streameval.accumulators.plan import Leaf, Plan
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.times import from_seconds, one_time, to_datetime
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Period, Series, Snapshot
+from streameval.snapshots.stacks import WindowTables
 from streameval.state.keys import in_order
 from streameval.state.layout import Steps
 from streameval.state.tally import Tally
@@ -57,9 +59,8 @@ def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snaps
 
 def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series | SeriesByMember:
     """Members outside a window have no steps, and are left out."""
-    windowed = [
-        (layout, tally) for (_, layout), tally in zip(plan.parts, tallies, strict=True) if layout.steps
-    ]
+    parts = zip(settings.prefixes(plan), plan.parts, tallies, strict=True)
+    windowed = {prefix: (layout, tally) for prefix, (_, layout), tally in parts if layout.steps}
     windows = _windows(plan)
     if not windows:
         raise ValueError("series() needs a Window")
@@ -75,12 +76,13 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series 
     if span == "occupied":
         start = max(start, occupied.start) if occupied else stop
 
-    def of_step(step: int) -> Snapshot:
-        return _follow(
-            plan, [view_of(layout, tally, 1, step + 1) for layout, tally in windowed], windowed_only=True
-        )
+    def summed(steps: range) -> Snapshot:
+        views = [view_of(layout, tally, len(steps), steps.stop) for layout, tally in windowed.values()]
+        return _follow(plan, views, windowed_only=True)
 
-    return Series(_Lazy(of_step, range(max(start, 0) if window.by_rows else start, stop)))
+    steps = range(max(start, 0) if window.by_rows else start, stop)
+    tables = WindowTables(steps, windowed, summed, partial(_limits, window))
+    return Series(_Lazy(lambda step: summed(range(step, step + 1)), steps), tables)
 
 
 def _by_member(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> SeriesByMember:
@@ -203,9 +205,9 @@ def _period(views: list[View]) -> Period | None:
     if view.steps is None:
         start = int(view.earlier.rows.sum())
         return Period(start, start + int(view.tables[0].rows.sum()), expired)
-    start, end = view.steps.start * window.length, view.steps.stop * window.length
-    return (
-        Period(max(start, 0), end, expired)
-        if window.by_rows
-        else Period(to_datetime(start), to_datetime(end), expired)
-    )
+    return Period(*_limits(window, view.steps), expired)
+
+
+def _limits(window: Steps, steps: range) -> tuple[Any, Any]:
+    start, end = steps.start * window.length, steps.stop * window.length
+    return (max(start, 0), end) if window.by_rows else (to_datetime(start), to_datetime(end))

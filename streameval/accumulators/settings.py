@@ -109,3 +109,11 @@ def window_paths(plan: Plan, path: str = "") -> Iterator[str]:
     else:
         for name, inner in plan.members.items():
             yield from window_paths(inner, "/".join(filter(None, (path, name))))
+
+
+def prefixes(plan: Plan, prefix: str = "") -> Iterator[str]:
+    """For each of `plan.parts`, what stands in front of its flat names."""
+    if not plan.members:
+        yield prefix
+    for name, inner in sorted(plan.members.items()):
+        yield from prefixes(inner, f"{prefix}{name}/" if name else prefix)

@@ -58,7 +58,11 @@ def sum_into(target: Array, amounts: Array, size: int) -> Array:
     if amounts.ndim == 1:
         return np.bincount(target, amounts, size) if len(target) else np.zeros(size)
     flat = (np.arange(len(amounts))[:, None] * size + target).ravel()
-    return np.bincount(flat, amounts.ravel(), len(amounts) * size).reshape(-1, size)
+    return (
+        np.bincount(flat, amounts.ravel(), len(amounts) * size)
+        .astype(float, copy=False)
+        .reshape(len(amounts), size)
+    )
 
 
 def frozen(array: Array) -> Array:

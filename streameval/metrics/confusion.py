@@ -81,12 +81,10 @@ def accuracy(c: PairOutcomes) -> Any:
 def mcc(c: PairOutcomes) -> Any:
     covariance, of_truth, of_pred, _ = c.moments
     # Not the root of the product, which can underflow and can miss an exact 1.
-    if c.weight.ndim == 1:
-        less, more = sorted((float(of_truth), float(of_pred)))
-        if less:
-            return max(-1.0, min(1.0, float(covariance) / less * (less / more) ** 0.5))
-    value = divide(covariance, np.sqrt(of_truth) * np.sqrt(of_pred), np.where(of_truth > 0, 0, np.nan))
-    return value if c.weight.ndim == 1 else np.clip(value, -1, 1)
+    least, most = (min, max) if c.weight.ndim == 1 else (np.minimum, np.maximum)
+    less, more = least(of_truth, of_pred), most(of_truth, of_pred)
+    value = divide(covariance, less, np.where(of_truth > 0, 0, np.nan)) * divide(less, more, 0) ** 0.5
+    return most(least(value, 1.0), -1.0)
 
 
 def kappa(c: PairOutcomes) -> Any:

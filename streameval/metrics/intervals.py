@@ -44,7 +44,9 @@ def weight_of(values: Array) -> Array:
 
 def gathered(target: Array, values: Array, size: int) -> Array:
     """The columns of `Entries.values`, summed by `target`."""
-    return np.stack([sum_into(target, column.astype(np.float64), size) for column in values.T], -1)
+    return np.stack(
+        [sum_into(target, column.astype(np.float64), size) for column in np.moveaxis(values, -1, 0)], -1
+    )
 
 
 def row_weight(values: Array, otherwise: Any = 0) -> Any:

@@ -9,12 +9,13 @@ from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, walk
 from streameval.snapshots.per_class import PerClassSnapshot
 from streameval.snapshots.registry import Metric, UnknownName, metric
-from streameval.snapshots.series import Series
+from streameval.snapshots.series import Change, Series
 from streameval.snapshots.table import TableSnapshot
 from streameval.snapshots.top_k import TopKSnapshot
 
 __all__ = [
     "CalibrationSnapshot",
+    "Change",
     "CollectionSnapshot",
     "Confusion",
     "ConfusionSnapshot",

@@ -1,7 +1,7 @@
 """What all snapshots share: flat names, intervals, and the ways to show them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -12,6 +12,7 @@ from streameval.metrics.arithmetic import lazy
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import NOT_NEGATIVE, Metric, Query, UnknownName, metric, registry_of
 from streameval.state.classes import Classes, Label
+from streameval.state.entries import Entries
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -242,6 +243,18 @@ class KindSnapshot(Snapshot):
     def _evidence(self, query: Query) -> float:
         """About how many rows a value rests on."""
         return self.count
+
+    def _effective_rows(self, query: Query) -> Any:
+        """About how many rows of equal weight would make a value as sure."""
+        return self._evidence(query)
+
+    def _stacked_cells(self) -> int:
+        """How many cells each snapshot may take in a stack; 0 for a kind that has no stacks."""
+        return 0
+
+    def _stacked(self, tables: Sequence[Entries]) -> Self:
+        """These settings with stacked tables, so that each vectorized metric gives one value per snapshot."""
+        raise NotImplementedError
 
 
 def _number(value: Any, query: Query) -> float:

@@ -1,7 +1,7 @@
 """The snapshot of a `ConfusionMatrix`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -171,8 +171,15 @@ class ConfusionSnapshot(PerClassSnapshot):
     def _answered(self) -> Array:
         return self._pairs.coords[1] < len(self._classes.labels)
 
-    def _count(self) -> int:
-        return int(self._pairs.rows.sum())
+    def _count(self) -> Any:
+        rows = self._pairs.rows.sum(-1)
+        return rows if rows.ndim else int(rows)
+
+    def _stacked_cells(self) -> int:
+        return (len(self._classes.labels) + 1) ** 2
+
+    def _stacked(self, tables: Sequence[Entries]) -> Self:
+        return self._replace(_pairs=tables[0])
 
     def _against_rest(self, position: int) -> Array:
         truth, pred = self._pairs.coords

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 import numpy as np
 
 from streameval.metrics import intervals, ratios
-from streameval.metrics.arithmetic import add_up, frozen, lazy
+from streameval.metrics.arithmetic import add_up, divide, frozen, lazy
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import LabelledSnapshot
 from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Direction, Metric, Query, metric
@@ -17,6 +17,7 @@ from streameval.state.entries import Array
 ROWS_TO_SEE_EVERY_CLASS = 500  # Until then, intervals allow that an absent class may yet turn up.
 # What a class counts as in an average where its ratio is 0/0, by the metric's direction.
 WORST: dict[Direction, float] = {"higher": 0.0, "lower": 1.0}
+CLASSES_ALIKE = ("balanced_accuracy", "mcc", "kappa")
 
 Average = Literal["binary", "macro", "micro", "weighted", "samples"]
 ZeroDivision = float | Literal["warn"] | None
@@ -232,11 +233,32 @@ class PerClassSnapshot(LabelledSnapshot):
         )
 
     def _evidence(self, query: Query) -> float:
+        basis = self._basis(query)
+        return self.count if basis is None else float(basis[0]) / (2 if query.metric.name == "f1" else 1)
+
+    def _effective_rows(self, query: Query) -> Any:
+        if (basis := self._basis(query)) is not None:
+            return intervals.effective_rows(basis)
+        rows: Any = self.count
+        if self._weighted and len(self._classes.labels):
+            rows = intervals.effective_rows(self._against_rest(0).sum(-2))
+        if query.options.get("average") != "macro" and query.metric.name not in CLASSES_ALIKE:
+            return rows
+        # Each class counts the same, so the rare ones decide. With one class it is another quantity.
+        true = self._outcomes.true
+        of_class = np.maximum(divide(true, add_up(true)[..., None], 0) * np.asarray(rows)[..., None], 0.5)
+        harmonic = divide(add_up(self._kept) ** 2, add_up(self._kept / of_class), 0)
+        return np.where((true > 0).sum(-1) > 1, harmonic, 0)
+
+    def _basis(self, query: Query) -> Array | None:
+        """For one class's ratio, the rows in its denominator, with the columns of `Entries.values`."""
         position = self._class_of(query)
         if position is None or query.metric.interval is not _ratio_interval:
-            return self.count
-        _, whole, chance = formula_of(query)(ClassOutcomes.of_table(self._against_rest(position)[:, 0]))
-        return float(whole or chance) / (2 if query.metric.name == "f1" else 1)
+            return None
+        cells = np.swapaxes(self._against_rest(position), -1, -2)
+        with np.errstate(over="ignore"):  # Squares may be infinite.
+            _, whole, chance = formula_of(query)(ClassOutcomes.of_table(cells))
+        return np.where(whole[..., :1] > 0, whole, chance)
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         name = declared.name

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from streameval.snapshots.base import Snapshot
+from streameval.snapshots.stacks import Stack
 
 Row = dict[str, Any]
 
@@ -21,26 +22,54 @@ def with_metrics(
     per_class: bool,
     level: float | None,
 ) -> list[Row]:
-    """Rows that all have the same columns, though learnt labels may differ from one to the next."""
+    """Each item's row, with the count and the values of its snapshot."""
+    stack = Stack(lambda: (snapshot for _, snapshot in items))
+    return filled([dict(row) for row, _ in items], stack, chosen(sources, names, per_class, level), level)
+
+
+def chosen(
+    sources: Sequence[Snapshot], names: Iterable[str] | None, per_class: bool, level: float | None
+) -> list[str]:
+    """The flat names of a table's columns. Learnt labels may differ from one source to the next."""
     asked = None if names is None else [names] if isinstance(names, str) else list(names)
     columns: dict[str, None] = {}
     for source in sources:
         wanted = source.headlines() if asked is None and level is not None else asked
         columns |= dict.fromkeys(source._chosen(wanted, per_class))
-    rows = [row | {"count": snapshot.count} for row, snapshot in items]
-    for name in columns:
-        cells, failure = [], None
-        for _, snapshot in items:
-            try:
-                cells.append(_cells(snapshot, name, level))
-            except ValueError as error:
-                cells.append({})
-                failure = error
-        if failure and not any(cells):
-            raise failure
-        blank = dict.fromkeys(max(cells, key=len, default=()), math.nan)
-        for row, cell in zip(rows, cells, strict=True):
-            row |= blank | cell
+    return list(columns)
+
+
+def filled(rows: list[Row], stack: Stack, names: Sequence[str], level: float | None) -> list[Row]:
+    """Give each row the count and the values of its snapshot. A name that some lack is NaN there."""
+    columns: dict[str, list[Any]] = {}
+    for name in names if level is None else ():
+        if (values := stack.at_once(name, lambda leaf, query: query(leaf))) is not None:
+            columns[name] = (values if values.dtype.kind == "f" else values.astype(int)).tolist()
+    counts, failures = stack.counts(), {}
+    one_by_one: dict[str, list[Row]] = {name: [] for name in names if name not in columns}
+    if one_by_one or counts is None:
+        counts = []
+        for snapshot in stack.snapshots():
+            counts.append(snapshot.count)
+            for name, cells in one_by_one.items():
+                try:
+                    cells.append(_cells(snapshot, name, level))
+                except ValueError as error:
+                    cells.append({})
+                    failures[name] = error
+    ordered = {"count": counts}
+    for name in names:
+        if name in columns:
+            ordered[name] = columns[name]
+            continue
+        cells = one_by_one[name]
+        if name in failures and not any(cells):
+            raise failures[name]
+        for column in max(cells, key=len, default=()):
+            ordered[column] = [cell.get(column, math.nan) for cell in cells]
+    for column, found in ordered.items():
+        for row, value in zip(rows, found, strict=True):
+            row[column] = value
     return rows
 
 

@@ -30,8 +30,9 @@ class TableSnapshot(KindSnapshot):
         """
         return ()
 
-    def _count(self) -> int:
-        return int(self.tables[0].rows.sum())
+    def _count(self) -> Any:
+        rows = self.tables[0].rows.sum(-1)
+        return rows if rows.ndim else int(rows)
 
     def _resampled_interval(self, query: Query, level: float) -> tuple[float, float] | None:
         table, *others = self.tables

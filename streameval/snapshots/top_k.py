@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Sequence
+from typing import Self
 
 from streameval.metrics import intervals
 from streameval.metrics.arithmetic import mean
@@ -28,12 +29,12 @@ class TopKSnapshot(TableSnapshot):
     def _mrr_interval(self, query: Query, level: float) -> tuple[float, float]:
         return intervals.of_mean(self._reciprocal_ranks(), self._ranks.values, SHARE, level)
 
-    @metric(direction="higher", range=SHARE, interval=_accuracy_interval)
+    @metric(direction="higher", range=SHARE, interval=_accuracy_interval, vectorized=True)
     def accuracy(self, k: int | None = None) -> float:
         """The share of rows whose truth is among the `k` highest scores; by default, the declared `k`."""
         return mean(self._hits(k), self._ranks.weight)
 
-    @metric(direction="higher", range=SHARE, interval=_mrr_interval)
+    @metric(direction="higher", range=SHARE, interval=_mrr_interval, vectorized=True)
     def mrr(self) -> float:
         """The mean of 1 / the truth's rank, counting 0 beyond `k`."""
         return mean(self._reciprocal_ranks(), self._ranks.weight)
@@ -47,6 +48,12 @@ class TopKSnapshot(TableSnapshot):
     @property
     def _ranks(self) -> Entries:
         return self.tables[0]
+
+    def _stacked_cells(self) -> int:
+        return self.k + 1
+
+    def _stacked(self, tables: Sequence[Entries]) -> Self:
+        return self._replace(tables=tuple(tables))
 
     def _listed_ranks(self) -> list[int]:
         return [*(range(1, self.k) if self.k <= 10 else (k for k in USUAL_RANKS if k < self.k)), self.k]

@@ -1,0 +1,105 @@
+"""Reading all steps and groups at once gives what each step's own snapshot gives."""
+
+import math
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import streameval as se
+from streameval.snapshots import Series, stacks
+from tests.streams import LEAVES, NESTINGS, build, draw_rows, fed, named, words
+
+WINDOWS = [nesting for nesting in NESTINGS if {"minutes", "rows"} & set(words(nesting))]
+
+
+def assert_same_rows(ours, theirs):
+    assert [list(row) for row in ours] == [list(row) for row in theirs]
+    for row, expected in zip(ours, theirs, strict=True):
+        for column, value in expected.items():
+            if isinstance(value, float):
+                assert row[column] == pytest.approx(value, rel=1e-9, abs=1e-12, nan_ok=True), column
+            else:
+                assert row[column] == value, column
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("leaf", LEAVES)
+def test_every_name_of_every_kind_and_nesting(leaf, weighted):
+    for nesting in WINDOWS:
+        rows = draw_rows(nesting, LEAVES[leaf], 0, 14, weighted)
+        series = fed(build(nesting, LEAVES[leaf]), rows).series()
+        per_class = leaf != "sparse" and named(nesting) == "minutes-grouped-leaf"
+        assert_same_rows(
+            series.to_rows(per_class=per_class), Series(list(series)).to_rows(per_class=per_class)
+        )
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("leaf", LEAVES)
+def test_windows_without_rows(leaf):
+    for nesting in WINDOWS:
+        series = build(nesting, LEAVES[leaf]).series()
+        assert_same_rows(series.to_rows(), Series(list(series)).to_rows())
+
+
+@pytest.fixture
+def day():
+    random = np.random.default_rng(0)
+    truth, other = random.integers(3, size=(2, 3000))
+    predicted = np.where(random.random(3000) < 0.7, truth, other)
+    hour, group = random.choice(np.r_[0:10, 12:24], 3000), random.choice(["a", "b", "c"], 3000)
+    window = se.Window(se.Grouped(se.ConfusionMatrix(3)), span="1d", step="1h")
+    window.update(truth, predicted, time=hour * 3600, group=group)
+    return window.series(end="latest"), truth, predicted, hour, group
+
+
+def test_against_scikit_learn_across_blocks(day, monkeypatch):
+    monkeypatch.setattr(stacks, "BLOCK_CELLS", 100)
+    series, truth, predicted, hour, group = day
+    rows = series.to_rows(["f1_macro", "mcc", "tp/1"])
+    assert len(rows) == 22 * 3
+    for row in rows:
+        own = (hour == row["start"].hour) & (group == row["group"])
+        y, p = truth[own], predicted[own]
+        assert row["f1_macro"] == pytest.approx(metrics.f1_score(y, p, average="macro"))
+        assert row["mcc"] == pytest.approx(metrics.matthews_corrcoef(y, p))
+        assert (row["count"], row["tp/1"]) == (len(y), ((y == 1) & (p == 1)).sum())
+        assert type(row["count"]) is type(row["tp/1"]) is int and type(row["mcc"]) is float
+
+
+@pytest.mark.parametrize(
+    "part", [slice(3, 15), slice(10, 12), slice(5, 5), slice(9, 2), slice(None, None, -5)]
+)
+def test_slices(day, part):
+    assert_same_rows(day[0][part].to_rows("kappa"), Series(list(day[0])[part]).to_rows("kappa"))
+
+
+def test_a_perfect_step_is_exactly_one():
+    window = se.Window(se.ConfusionMatrix(2), span=700, step=7)
+    truth = np.random.default_rng(0).integers(2, size=700)
+    window.update(truth, truth)
+    values = {row[name] for row in window.series().to_rows(["mcc", "kappa"]) for name in ("mcc", "kappa")}
+    assert {value for value in values if not math.isnan(value)} == {1}
+
+
+@pytest.mark.usefixtures("own_metrics")
+def test_a_vectorized_function_is_called_for_many_steps_at_once(day):
+    calls = []
+
+    @se.metric(se.ConfusionMatrix, vectorized=True)
+    def share_of_ones(m):
+        calls.append(1)
+        return m.support(label=1) / m.count
+
+    @se.metric(se.ConfusionMatrix, vectorized=True)
+    def recalls(m):
+        return m.recall(average=None)
+
+    series, truth, _, hour, group = day
+    first = series.to_rows("share_of_ones")[0]
+    assert len(calls) == 1
+    assert first["share_of_ones"] == pytest.approx((truth[(hour == 0) & (group == "a")] == 1).mean())
+    with pytest.raises(TypeError, match="one number"):
+        series.to_rows("recalls")
