@@ -3,22 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from streameval import reports  # noqa: F401  # It lets snapshots print and plot themselves.
-from streameval.accumulators import (
-    Accumulator,
-    Calibration,
-    Collection,
-    ConfusionMatrix,
-    Curves,
-    Grouped,
-    MultilabelConfusionMatrix,
-    TopK,
-    Window,
-    from_bytes,
-    load,
-    merge,
-)
+from streameval.accumulators import Accumulator, Collection, Grouped, Window, codec, from_bytes, load, merge
 from streameval.accumulators.one_shot import evaluate
 from streameval.errors import InputError, MergeError, StateError
+from streameval.forks import import_late
+from streameval.kinds.calibration import Calibration
+from streameval.kinds.confusion import ConfusionMatrix
+from streameval.kinds.curves import Curves
+from streameval.kinds.multilabel import MultilabelConfusionMatrix
+from streameval.kinds.top_k import TopK
 from streameval.snapshots import metric
 
 if TYPE_CHECKING:
@@ -48,7 +41,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Store":  # On first use: most processes need none of what it imports.
-        from streameval.store import Store
-
-        return Store
+        return import_late("streameval.store").Store
+    if name in codec.kinds:  # A kind that has been added to `kinds/`.
+        return codec.kinds[name]
     raise AttributeError(f"module 'streameval' has no attribute {name!r}")

@@ -1,7 +1,11 @@
 """The errors that users catch."""
 
-import importlib
 from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from streameval.forks import import_late
 
 
 class InputError(ValueError):
@@ -29,10 +33,18 @@ class StateError(ValueError):
     """The bytes are damaged, foreign, or from a newer release."""
 
 
+def show(value: Any) -> str:
+    """A value as a message quotes it."""
+    if isinstance(value, float | np.floating):
+        return "NaN" if value != value else str(value)
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 120 else text[:117] + "..."
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:
-        return importlib.import_module(module)
+        return import_late(module)
     except ImportError as error:
         raise ImportError(
             f"this needs {module}: install the '{extra}' extra with"

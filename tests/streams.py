@@ -1,6 +1,6 @@
 """Every kind of accumulator and nesting, with random rows to feed it.
 
-An accumulator joins the law, model, route and damage tests by a line in `LEAVES` or `NESTINGS`.
+An accumulator joins the law, model, size and damage tests by a line in `LEAVES` or `NESTINGS`.
 """
 
 from collections.abc import Callable, Mapping
@@ -152,16 +152,6 @@ def draw_rows(nesting, leaf, seed, count, weighted=False):
         minutes = random.choice([0, 1, 2, 3, 7, 8][random.integers(4) :], count)
         rows["time"] = NOW - 60.0 * minutes - random.choice([0, 0.001, 30, 60], count)
     return rows
-
-
-class Opaque:
-    """An array that only the general route can read."""
-
-    def __init__(self, values):
-        self.values = np.asarray(values)
-
-    def __array__(self, dtype=None, copy=None):
-        return self.values
 
 
 def fed(accumulator, *batches):

@@ -15,6 +15,7 @@ CLIENTS = ["__main__", "cli", "integrations", "store"]
 LAYERS = [
     "__init__",
     *CLIENTS,
+    "kinds",
     "accumulators",
     "reports",
     "snapshots",
@@ -25,6 +26,7 @@ LAYERS = [
     "atomic",
     "durations",
     "errors",
+    "forks",
 ]
 INTERNAL = {"metrics", "inputs", "state", "kernels"}
 
@@ -66,6 +68,20 @@ def test_snapshots_and_reports_form_no_cycle():
 def test_reports_are_imported_on_first_use():
     loaded = modules_after("import streameval as se; se.TopK(2).compute().to_dict()")
     assert not [name for name in loaded if name.startswith("streameval.reports.")]
+
+
+def test_late_imports_keep_forks_waiting():
+    """An import inside a function goes through `forks.import_late`."""
+    late = [
+        f"{source.relative_to(PACKAGE)}:{node.lineno}"
+        for source in PACKAGE.rglob("*.py")
+        if source.relative_to(PACKAGE).parts[0] not in CLIENTS
+        for function in ast.walk(ast.parse(source.read_text(encoding="utf-8")))
+        if isinstance(function, ast.FunctionDef)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
+    assert late == []
 
 
 def modules_after(code, *arguments):

@@ -1,23 +1,15 @@
-"""The verbs, the five leaves, the three combinators, and their msgpack form."""
+"""The verbs, the one `update`, the wrappers, and the bytes: all that is the same for every kind."""
 
 from streameval.accumulators.base import Accumulator, from_bytes, load, merge, merge_bytes, template_of
-from streameval.accumulators.calibration import Calibration
-from streameval.accumulators.combinators import Collection, Grouped, Window
-from streameval.accumulators.confusion import ConfusionMatrix
-from streameval.accumulators.curves import Curves
-from streameval.accumulators.multilabel import MultilabelConfusionMatrix
-from streameval.accumulators.top_k import TopK
+from streameval.accumulators.wrappers import Collection, Grouped, Window
+from streameval.state.tally import as_of
 
 __all__ = [
     "Accumulator",
-    "Calibration",
     "Collection",
-    "ConfusionMatrix",
-    "Curves",
     "Grouped",
-    "MultilabelConfusionMatrix",
-    "TopK",
     "Window",
+    "as_of",
     "from_bytes",
     "load",
     "merge",

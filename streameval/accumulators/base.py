@@ -1,17 +1,20 @@
 """The verbs, written once for every accumulator."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
-from streameval.accumulators import codec, forks, polling
+from streameval import forks
+from streameval.accumulators import codec, polling
 from streameval.accumulators.counter import Counter
+from streameval.accumulators.counts import run_at_once
 from streameval.accumulators.plan import Plan
 from streameval.atomic import write_atomically
-from streameval.errors import MergeError
-from streameval.inputs.batch import show
+from streameval.errors import MergeError, show
 from streameval.snapshots import Snapshot
+from streameval.state.part import Part
 from streameval.state.tally import Tally
 
 Result = TypeVar("Result", bound=Snapshot, covariant=True)
@@ -23,12 +26,13 @@ class Accumulator(Counter, Generic[Result]):
     __hash__ = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("streameval."):  # Loading must not run a user's subclass.
+        # Loading must not run a user's subclass of another accumulator.
+        is_new_kind = Accumulator in cls.__bases__ and not _is_built_in(codec.kinds.get(cls.__name__))
+        if is_new_kind or _is_built_in(cls):
             codec.kinds[cls.__name__] = cls
 
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = ()) -> None:
         super().__init__(plan, tallies)
-        self._published = False
         forks.watch(self)
 
     @classmethod
@@ -60,7 +64,7 @@ class Accumulator(Counter, Generic[Result]):
             self._plan.check_same(_checked(other)._plan)
             if self._plan.in_order:
                 raise MergeError("a Window of rows cannot merge: rows from two streams have no order")
-        self._absorb([other._tallies() for other in others], merging=True)
+        self._absorb([other._tallies() for other in others])
         return self
 
     def __iadd__(self, other: Self) -> Self:
@@ -70,7 +74,10 @@ class Accumulator(Counter, Generic[Result]):
         return self.copy().merge(other) if isinstance(other, Accumulator) else NotImplemented
 
     def __eq__(self, other: object) -> bool:
-        return self.to_bytes() == other.to_bytes() if isinstance(other, Accumulator) else NotImplemented
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        ours, theirs = (codec.encode(own._plan, own._tallies(), sort_members=True) for own in (self, other))
+        return ours == theirs
 
     def copy(self) -> Self:
         return self._of(self._plan, self._tallies())
@@ -85,23 +92,48 @@ class Accumulator(Counter, Generic[Result]):
     def drain(self) -> Self:
         """Return an accumulator of all that was counted, and reset, in one step."""
         drained = self.empty_copy()
-        with self._lock:
-            if self._published:
+
+        def swap() -> None:
+            if self._is_published:
                 raise RuntimeError("reset and drain would lose published counts: close the publisher first")
-            self._hand_over(drained)
+            self._change(None)
+            self._parts, drained._parts, self._log_type = drained._parts, self._parts, None
+
+        self._exclusively(swap)
         return drained
 
+    @property
+    def _is_published(self) -> bool:
+        return self._parts[0].unpublished is not None
+
     @contextmanager
-    def published(self) -> Iterator[None]:
+    def published(self) -> Iterator["Unpublished"]:
         """For a publisher: meanwhile counts only grow, and a forked child starts with none."""
-        with self._lock:
-            if self._published:
+
+        def start() -> None:
+            if self._is_published:
                 raise RuntimeError("this accumulator is already being published")
-            self._published = True
+            self._change(None)
+            self._unpublished_from_here()
+
+        self._exclusively(start)
         try:
-            yield
+            yield Unpublished(self)
         finally:
-            self._published = False
+            with self._lock:
+                run_at_once([(setattr, part, "unpublished", None) for part in self._parts])
+
+    def _unpublished_from_here(self) -> None:
+        parts = [part.compacted() for part in self._parts]
+        for part in parts:
+            part.unpublished = []
+        self._parts, self._log_type = parts, None
+
+    def _after_fork(self) -> None:
+        self._lock, self._is_changing = threading.RLock(), False
+        if self._is_published:  # Its counts are the parent's to publish.
+            self._start([Part(layout) for _, layout in self._plan.parts])
+            self._unpublished_from_here()
 
     def to_bytes(self) -> bytes:
         return codec.encode(self._plan, self._tallies())
@@ -115,6 +147,39 @@ class Accumulator(Counter, Generic[Result]):
 
     def __repr__(self) -> str:
         return self._plan.describe()
+
+
+class Unpublished:
+    """What an accumulator has counted or merged since a publisher last took that."""
+
+    def __init__(self, accumulator: Accumulator[Any]) -> None:
+        self._accumulator = accumulator
+
+    def take(self, into: list[Any]) -> None:
+        """Append an accumulator of those rows, and forget that they are new, in one step.
+
+        Raises RuntimeError in a signal handler that has interrupted a change.
+        """
+        owner = self._accumulator
+
+        def take() -> None:
+            owner._change(None)
+            parts, tallies = zip(*(part.published() for part in owner._parts), strict=True)
+            taken = Accumulator._of(owner._plan, tallies)
+            run_at_once(
+                [(into.append, taken), (vars(owner).update, {"_parts": list(parts), "_log_type": None})]
+            )
+
+        owner._exclusively(take)
+
+    def peek(self) -> Accumulator[Any]:
+        """The same rows, which stay new. This works at any moment."""
+        frozen = self._accumulator._frozen(Part.freeze_unpublished)
+        return Accumulator._of(self._accumulator._plan, [part.total() for part in frozen])
+
+
+def _is_built_in(kind: type | None) -> bool:
+    return kind is not None and kind.__module__.startswith("streameval.")
 
 
 def merge(accumulators: Iterable[Accumulator[Result]]) -> Accumulator[Result]:

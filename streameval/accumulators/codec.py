@@ -9,14 +9,14 @@ from typing import Any, BinaryIO
 import msgpack
 import numpy as np
 
-from streameval.accumulators import soundness
+from streameval.accumulators import format_1, soundness
 from streameval.accumulators.plan import Plan
 from streameval.errors import StateError
 from streameval.state.entries import Array, Entries
 from streameval.state.layout import MAX_ROWS
 from streameval.state.tally import Tally, combine
 
-VERSION = 1
+VERSION = 2
 # It follows the first byte, which counts the fields.
 _MAGIC = msgpack.packb("format") + msgpack.packb("streameval")
 _FIELDS = ("format", "version", "kind", "settings", "tables", "checksum")
@@ -27,8 +27,9 @@ _INVALID = (ValueError, TypeError, LookupError, AttributeError, OverflowError, R
 kinds: dict[str, Any] = {}  # Each accumulator class, by name.
 
 
-def encode(plan: Plan, tallies: Sequence[Tally]) -> bytes:
-    fields = "streameval", VERSION, plan.kind, _settings_of(plan), list(map(_encode_tally, tallies)), bytes(4)
+def encode(plan: Plan, tallies: Sequence[Tally], sort_members: bool = False) -> bytes:
+    settings, parts = _settings_of(plan, sort_members), list(map(_encode_tally, tallies))
+    fields = "streameval", VERSION, plan.kind, settings, parts, bytes(4)
     body = msgpack.packb(dict(zip(_FIELDS, fields, strict=True)))[:-4]
     return body + zlib.crc32(body).to_bytes(4, "little")
 
@@ -55,13 +56,15 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
         raise StateError("this state is damaged or cut short: its checksum does not match")
     try:
         state = msgpack.unpackb(data, use_list=False)
-        if tuple(state) != _FIELDS or state["version"] != VERSION:
+        if tuple(state) != _FIELDS or state["version"] not in (1, VERSION):
             raise ValueError(f"its fields are not those of format {VERSION}")
-        settings = msgpack.packb((state["kind"], state["settings"]))
-        plan = (_known_plan if len(settings) < 2**14 else _decode_plan)(settings)
-        tallies = list(map(_decode_tally, state["tables"]))
-        for (leaf, layout), tally in zip(plan.parts, tallies, strict=True) if sound else ():
-            soundness.check(leaf, layout, tally)
+        settings, tallies = state["settings"], list(map(_decode_tally, state["tables"]))
+        if state["version"] == 1:
+            settings, tallies = format_1.migrate(state["kind"], settings, tallies)
+        packed = msgpack.packb((state["kind"], settings))
+        plan = (_known_plan if len(packed) < 2**14 else _decode_plan)(packed)
+        for (kind, layout), tally in zip(plan.parts, tallies, strict=True) if sound else ():
+            soundness.check(kind, layout, tally)
     except _INVALID as error:
         raise StateError(f"this state is not valid: {error}") from error
     return plan, tallies
@@ -74,18 +77,19 @@ def decode_sum(states: Sequence[bytes]) -> tuple[Plan, list[Tally]] | None:
         plan, totals = plans[0], []
         if plan.in_order or any(other is not plan for other in plans):
             return None
-        for (leaf, layout), own in zip(plan.parts, zip(*tallies, strict=True), strict=True):
+        for (kind, layout), own in zip(plan.parts, zip(*tallies, strict=True), strict=True):
             counts = [table.values[:, 0] for tally in own for table in (tally.tables[0], tally.expired)]
             if not np.concatenate(counts, dtype=np.float64).sum() < MAX_ROWS:
                 return None
             totals.append(combine(layout, own))
-            soundness.check(leaf, layout, totals[-1])
+            soundness.check(kind, layout, totals[-1])
         return plan, totals
     return None
 
 
-def _settings_of(plan: Plan) -> dict[str, Any]:
-    members = {name: [member.kind, _settings_of(member)] for name, member in sorted(plan.members.items())}
+def _settings_of(plan: Plan, sort_members: bool = False) -> dict[str, Any]:
+    listed = sorted(plan.members.items()) if sort_members else plan.members.items()
+    members = {name: [member.kind, _settings_of(member, sort_members)] for name, member in listed}
     return plan.settings | {"members": members} if members else plan.settings
 
 

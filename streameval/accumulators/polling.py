@@ -7,9 +7,11 @@ from numbers import Integral
 from typing import Any, NamedTuple, overload
 
 from streameval.accumulators import settings
-from streameval.accumulators.plan import Leaf, Plan
+from streameval.accumulators.kind import Kind
+from streameval.accumulators.plan import Plan
 from streameval.durations import to_microseconds, to_text
-from streameval.inputs.times import from_seconds, one_time, to_datetime
+from streameval.inputs.times import one_time, to_datetime
+from streameval.kernels import numbers
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Period, Series, Snapshot
 from streameval.snapshots.stacks import WindowTables
 from streameval.state.keys import in_order
@@ -39,7 +41,7 @@ class SeriesByMember(dict[str, Series]):
 def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snapshot:
     if not plan.windowed and (span is not None or end is not None):
         raise ValueError("span= and end= choose the steps of a Window, and there is none here")
-    if isinstance(plan, Leaf):
+    if isinstance(plan, Kind):
         return plan.snapshot(view_of(plan.parts[0][1], tallies[0]), None)
     views, now, windows = [], clock.time(), _windows(plan)
     span = _checked_span(windows, span)
@@ -163,11 +165,13 @@ def _stop(window: Steps, end: Any, now: float, occupied: range) -> int | None:
         return (int(end) - 1) // window.length + 1
     if latest and occupied:
         return occupied.stop
-    return (from_seconds(now) if end is None or latest else one_time(end, "end") - 1) // window.length + 1
+    return (
+        numbers.to_microseconds(now) if end is None or latest else one_time(end, "end") - 1
+    ) // window.length + 1
 
 
 def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snapshot:
-    if isinstance(plan, Leaf):
+    if isinstance(plan, Kind):
         return plan.snapshot(views[0], _period(views))
     if plan.kind == "Window":
         return _follow(plan.members[""], views)

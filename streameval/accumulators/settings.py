@@ -22,7 +22,9 @@ _CLASSES = ("labels", "names", "pos_label")
 
 def digest(plan: Plan) -> str:
     """Short text that is the same for the same kind and settings."""
-    return hashlib.sha256(msgpack.packb((plan.kind, codec._settings_of(plan)))).hexdigest()[:12]
+    return hashlib.sha256(
+        msgpack.packb((plan.kind, codec._settings_of(plan, sort_members=True)))
+    ).hexdigest()[:12]
 
 
 def common_plan(first: Plan, second: Plan) -> Plan:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from streameval.accumulators.plan import Leaf
+from streameval.accumulators.kind import Kind
 from streameval.inputs.times import EARLIEST, LATEST
-from streameval.state.entries import Entries
+from streameval.state.entries import Entries, starts_of_runs
 from streameval.state.keys import kinds_of
 from streameval.state.layout import MAX_ROWS, Layout, TableSpec
-from streameval.state.tally import Tally, combine
+from streameval.state.tally import Tally, combine, owners_of
 
 
-def check(leaf: Leaf, layout: Layout, tally: Tally) -> None:
+def check(kind: Kind, layout: Layout, tally: Tally) -> None:
     """Raises ValueError, or whatever comparing values of the wrong types raises."""
     _require(_are_keys(tally.labels, layout.max_labels, (int, str)), "its labels are not valid")
     _require(
@@ -33,11 +33,17 @@ def check(leaf: Leaf, layout: Layout, tally: Tally) -> None:
     owners = len(tally.groups) if window and window.by_group else int(window is not None)
     _check_table(tally.expired, [range(owners)], TableSpec(()))
     _require(not tally.expired.weighted and tally.rows < MAX_ROWS, "its rows are not valid")
-    _require(_is_same(combine(layout, [tally]), tally), "its tables are not in their canonical form")
+    _require(
+        _is_same(combine(layout, [tally], expire=False), tally), "its tables are not in their canonical form"
+    )
+    if window:  # Which steps were in the future depends on when it was saved.
+        rows = tally.tables[0]
+        steps = np.bincount(owners_of(layout, rows)[starts_of_runs(rows.coords[0], owners_of(layout, rows))])
+        _require(steps.max(initial=0) <= window.kept * (1 if window.by_rows else 2), "it has too many steps")
     _require(
         bool(tally.tables[0].size) or not (tally.size or tally.expired.size or tally.labels), "it has no rows"
     )
-    _require(leaf.is_consistent(tally, layout.leading_axes), "its tables contradict each other")
+    _require(kind.is_consistent(tally, layout.leading_axes), "its tables contradict each other")
 
 
 def _are_keys(keys: Any, limit: int, types: tuple[type, ...]) -> bool:

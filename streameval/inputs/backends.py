@@ -1,6 +1,6 @@
 """The few operations on a device that array libraries spell differently. None but `fetch` waits for it."""
 
-import importlib
+import functools
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streameval.forks import import_late
 from streameval.state.entries import Array
 
 Remote = Any  # An array on a device.
@@ -72,7 +73,9 @@ class Torch(Backend):
 
     @staticmethod
     def is_remote(array: Any) -> bool:
-        return not array.is_cpu and array.layout is sys.modules["torch"].strided
+        if array.is_cpu or hasattr(array, "full_tensor"):  # The host's reader knows about DTensors.
+            return False
+        return array.layout is sys.modules["torch"].strided
 
     def constant(self, array: Remote) -> Remote:
         return array.detach() if array.requires_grad else array
@@ -152,25 +155,21 @@ class CuPy(Backend):
         return array.astype(dtype, copy=False)
 
     def fetch(self, arrays: Sequence[Remote]) -> list[Any]:
-        pinned = importlib.import_module("cupyx").empty_pinned  # A copy to other memory would wait.
+        pinned = import_late("cupyx").empty_pinned  # A copy to other memory would wait.
         copies = [array.get(out=pinned(array.shape, array.dtype), blocking=False) for array in arrays]
         self.xp.cuda.get_current_stream().synchronize()
         return copies
 
 
-_known: dict[type, type[Backend] | None] = {}
-
-
 def backend_of(value: Any) -> type[Backend] | None:
     """None unless the value is an array that is not in the host's memory."""
-    try:
-        backend = _known[type(value)]
-    except KeyError:
-        backend = _known[type(value)] = _find(type(value))
+    backend = backend_for(value.__class__)
     return backend if backend is not None and backend.is_remote(value) else None
 
 
-def _find(kind: type) -> type[Backend] | None:
+@functools.lru_cache(256)
+def backend_for(kind: type) -> type[Backend] | None:
+    """None for a type that is never on a device."""
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if "numpy" in packages or not hasattr(kind, "__dlpack_device__"):
         return None

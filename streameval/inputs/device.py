@@ -5,46 +5,76 @@ Nothing here judges or waits. What the host would refuse is marked, so that it r
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from streameval.inputs.arrays import convert
+from streameval.inputs.arrays import convert, converters, to_values
 from streameval.inputs.backends import Backend, Remote, backend_of
-from streameval.inputs.batch import Batch, Rows
-from streameval.inputs.label_values import to_column, to_keys
+from streameval.inputs.label_values import INTEGERS
 from streameval.inputs.labels import Labels
-from streameval.inputs.pairs import Shapes
-from streameval.inputs.scores import SCORE_RANGE, ClassScores
-from streameval.kernels import EPSILON
+from streameval.inputs.shapes import Needs, Shape, Shapes, read_shapes
+from streameval.kernels.numbers import NOT_WHOLE
+from streameval.kernels.rules import is_positive, is_score
 from streameval.state.entries import Array
-from streameval.state.keys import Column
-from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, round_up
+from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, score_range
 
 ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group")
 _MOST_SCORES = 2**24  # More are reduced in pieces, which bounds the scratch space on the device.
-_NO_LABEL = -(2**63)
 
 
 class NotReducible(Exception):
     """The batch has a form that only the host reads."""
 
 
-class DeviceBatch(Batch):
-    """`backend` holds `y_pred`, or else `y_true`. The other arguments may be anywhere."""
+class Reduced:
+    """In place of predictions that stayed on a device: their shape, and each kind's reduction."""
 
-    __slots__ = ("backend", "xp")
+    dtype = "reduced"
+
+    def __init__(self, shape: Shape, by_kind: dict[Any, Any]) -> None:
+        self.shape, self.by_kind = shape, by_kind
+
+    def __getitem__(self, entries: slice) -> "Reduced":
+        shape = len(range(self.shape[0])[entries]), *self.shape[1:]
+        return Reduced(shape, {kind: values[entries] for kind, values in self.by_kind.items()})
+
+
+converters[Reduced] = lambda reduced: reduced
+
+
+class DeviceBatch:
+    """The arguments of `update`. `backend` holds `y_pred`, or else `y_true`; the others may be anywhere."""
+
+    wants_counts = False  # Rather than something for each row.
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+        self.y_true, self.y_pred, self.sample_weight, self.mask, self.time, self.group = arguments
         array = self.y_pred if backend_of(self.y_pred) else self.y_true
         self.backend: Backend = backend_of(array)(array)  # type: ignore[misc]
         self.xp = self.backend.xp
+        self._shared: dict[Any, Any] = {}
 
-    def shape(self, argument: str) -> tuple[int, ...]:
+    def shared(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """`make(self, *arguments)`, worked out once for all members."""
+        if (key := (make, *arguments)) not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        return self._shared[key]
+
+    def forget(self) -> None:
+        """An exception's traceback may keep the batch for a while, but need not keep its reductions."""
+        self._shared.clear()
+
+    def on_host(self, argument: str) -> Any:
+        return to_values(getattr(self, argument), argument)
+
+    def shape(self, argument: str) -> Shape:
         value = getattr(self, argument)
-        return tuple(value.shape if backend_of(value) else self.values(argument).shape)
+        return tuple(value.shape if backend_of(value) else self.shared(DeviceBatch.on_host, argument).shape)
+
+    def shapes(self, class_axis: int | None, needs: Needs = "anything") -> Shapes:
+        return read_shapes(self.shape("y_true"), tuple(self.y_pred.shape), class_axis, needs)
 
     def is_here(self, value: Any) -> bool:
         return backend_of(value) is type(self.backend) and self.backend.holds(value)
@@ -53,8 +83,8 @@ class DeviceBatch(Batch):
         value = getattr(self, argument)
         if self.is_here(value):
             return self.backend.constant(value)
-        values = self.values(argument)
-        if isinstance(values, Column) or values.dtype.char not in "?bhilqBHIefd":
+        values = self.shared(DeviceBatch.on_host, argument)
+        if values.dtype not in INTEGERS and values.dtype.char not in "efd":
             raise NotReducible
         return self.backend.upload(values)
 
@@ -64,12 +94,14 @@ class DeviceBatch(Batch):
             raise NotReducible
         return name  # type: ignore[return-value]
 
-    def fetch(self, reduced: Sequence[Remote], arguments: Sequence[str]) -> tuple[Batch, list[Any]]:
-        """The batch with these arguments on the host, and `reduced` there too, after a single wait."""
+    def fetch(
+        self, reduced: Sequence[Remote], arguments: Collection[str]
+    ) -> tuple[dict[str, Any], list[Any]]:
+        """All the arguments, of which these are on the host, and `reduced` there too, after a single wait."""
         given = {name: getattr(self, name) for name in ARGUMENTS}
         columns = self.group if isinstance(self.group, tuple) else ()
         distinct = {id(array): array for array in reduced}
-        for value in (*map(given.get, arguments), *columns):
+        for value in (*(given[name] for name in ARGUMENTS if name in arguments), *columns):
             if value is not None and self.is_here(value):
                 distinct[id(value)] = value
         copies = dict(zip(distinct, self.backend.fetch(list(distinct.values())), strict=True))
@@ -77,7 +109,7 @@ class DeviceBatch(Batch):
             given[name] = copies.get(id(given[name]), given[name])
         if columns:
             given["group"] = tuple(copies.get(id(column), column) for column in columns)
-        return Batch(**given), [copies[id(array)] for array in reduced]
+        return given, [copies[id(array)] for array in reduced]
 
 
 @functools.lru_cache(typed=True)
@@ -85,53 +117,26 @@ def _type_name(dtype: Any) -> str:
     return str(dtype).rpartition(".")[2]
 
 
-def class_scores(batch: DeviceBatch, axis: int) -> Remote:
+def class_scores(batch: DeviceBatch, axis: int | None) -> Remote:
     """With the classes last."""
     batch.float_type()
     scores = batch.backend.constant(batch.y_pred)
+    if axis is None or scores.ndim < 2:
+        raise NotReducible
     return scores if axis == scores.ndim - 1 else batch.xp.moveaxis(scores, axis, -1)
 
 
-def top(batch: DeviceBatch, axis: int) -> Remote:
-    """Each row's best class; -1 if it has NaN."""
+def best_class(batch: DeviceBatch, axis: int | None) -> Remote:
+    """Of each row; -1 if it has NaN."""
     return batch.backend.argmax(batch.shared(class_scores, axis))
 
 
-def rank(batch: DeviceBatch, shapes: Shapes, labels: Labels) -> Remote:
-    """How many classes come before each row's true one."""
-    xp, backend = batch.xp, batch.backend
-
-    def reduce(scores: Remote, truth: Remote) -> Remote:
-        own = backend.gather(scores, truth)
-        ahead = xp.where(backend.arange(scores.shape[-1]) < truth, scores >= own, scores > own)
-        return xp.reshape(xp.count_nonzero(ahead, axis=-1), (-1,))
-
-    return _in_pieces(
-        xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels)
-    )
-
-
-def measures(batch: DeviceBatch, shapes: Shapes, labels: Labels, scale: Scale) -> Remote:
-    """Each row's top probability, its true class's, and its Brier score, in float64 as on the host."""
-    xp, backend = batch.xp, batch.backend
-    if not backend.has_float64:
-        raise NotReducible
-
-    def reduce(scores: Remote, truth: Remote) -> Remote:
-        shares, (low, high) = backend.cast(scores, xp.float64), SCORE_RANGE[scale]
-        if scale == "logit":
-            largest = backend.largest(shares)[..., None]
-            shares = xp.exp(xp.where(shares == largest, 0.0, shares - largest))  # Equal infinities tie.
-            shares = shares / xp.sum(shares, axis=-1, keepdims=True)
-        else:
-            shares = xp.where((shares >= low) & (shares <= high), xp.clip(shares, 0.0, 1.0), math.nan)
-        errors = xp.where(backend.arange(scores.shape[-1]) == truth, 1.0 - shares, shares)
-        found = backend.largest(shares), backend.gather(shares, truth)[..., 0], xp.sum(errors**2, axis=-1)
-        return xp.reshape(xp.stack(found, axis=-1), (-1, 3))
-
-    return _in_pieces(
-        xp, reduce, batch.shared(class_scores, shapes.axis), _true_columns(batch, shapes, labels)
-    )
+def by_row(
+    batch: DeviceBatch, reduce: Callable[[Remote, Remote], Remote], shapes: Shapes, labels: Labels
+) -> Remote:
+    """`reduce(scores, truth)`, a piece at a time. Both have the class axis last."""
+    scores = batch.shared(class_scores, shapes.axis)
+    return _in_pieces(batch.xp, reduce, scores, _true_columns(batch, shapes, labels))
 
 
 def _in_pieces(xp: Any, reduce: Callable[[Remote, Remote], Remote], scores: Remote, truth: Remote) -> Remote:
@@ -139,7 +144,8 @@ def _in_pieces(xp: Any, reduce: Callable[[Remote, Remote], Remote], scores: Remo
         return reduce(scores, truth)
     length, step = scores.shape[0], _MOST_SCORES // math.prod(scores.shape[1:])
     pieces = [slice(at, min(at + step, length)) for at in range(0, length, step)] if step else range(length)
-    return xp.concat([_in_pieces(xp, reduce, scores[at, ...], truth[at, ...]) for at in pieces])
+    reduced = [_in_pieces(xp, reduce, scores[at, ...], truth[at, ...]) for at in pieces]
+    return xp.concat(reduced) if step else xp.stack(reduced)
 
 
 def _true_columns(batch: DeviceBatch, shapes: Shapes, labels: Labels) -> Remote:
@@ -160,12 +166,9 @@ def positions(batch: DeviceBatch, argument: str, labels: Labels | None, count: i
     if labels is None or labels.ids is None or isinstance(labels.ids, range):
         return xp.clip(batch.shared(_integers, argument), -1, count)
     if not batch.is_here(getattr(batch, argument)):
-        column = to_column(batch.values(argument))
-        codes, keys = column._replace(codes=column.codes.ravel()).distinct()
-        found = [labels.position(key) for key in to_keys(list(keys))]
-        return backend.upload(np.array([-1 if at is None else at for at in found]).take(codes))
+        return backend.upload(labels.codes(batch.shared(DeviceBatch.on_host, argument)).clip(-1))
     ids = np.array(labels.ids)
-    if ids.dtype.kind != "i" or _NO_LABEL in ids:
+    if ids.dtype.kind != "i" or NOT_WHOLE in ids:
         raise NotReducible
     order = np.argsort(ids)
     known, values = backend.upload(ids[order]), xp.reshape(batch.shared(_integers, argument), (-1,))
@@ -182,31 +185,23 @@ def _integers(batch: DeviceBatch, argument: str) -> Remote:
     if name not in FLOAT_TYPES:
         return whole
     exact = (batch.backend.cast(whole, values.dtype) == values) & (abs(whole) < 2**53)
-    return batch.xp.where(exact, whole, _NO_LABEL)
+    return batch.xp.where(exact, whole, NOT_WHOLE)
 
 
 def compare(batch: DeviceBatch, cuts: float | Remote, scale: Scale) -> Remote:
     """1 where a score reaches its cut, 0 where it does not, and -1 where it is no score."""
     xp, scores = batch.xp, batch.backend.constant(batch.y_pred)
-    low, high = _score_range(scale, batch.float_type())
-    return xp.where((scores >= low) & (scores <= high), batch.backend.cast(scores >= cuts, xp.int8), -1)
+    low, high = score_range(scale, batch.float_type())
+    return xp.where(is_score(scores, low, high), batch.backend.cast(is_positive(scores, cuts), xp.int8), -1)
 
 
-@functools.cache
-def _score_range(scale: Scale, float_type: FloatType) -> list[float]:
-    """Rounded inwards, so that comparing in the scores' own type is exact."""
-    return (round_up(np.array(SCORE_RANGE[scale]) * (1, -1), float_type) * (1, -1)).tolist()
-
-
-def count_pairs(
-    batch: DeviceBatch, rows: tuple[int, ...], labels: Labels, classes: int, pred: Remote
-) -> Remote:
+def count_pairs(batch: DeviceBatch, rows: Shape, labels: Labels, classes: int, pred: Remote) -> Remote:
     """A table for `read_counts`, of the truth against `pred`, which holds what `positions` would."""
     xp, dropped, ignored = batch.xp, classes + 1, labels.ignore_index
     # Half as wide, the cells are added and counted several times faster.
     truth = xp.reshape(batch.backend.cast(batch.shared(positions, "y_true", labels, classes), xp.int32), rows)
     if ignored is not None:
-        if isinstance(ignored, str) or not _NO_LABEL < ignored < 2**63:
+        if isinstance(ignored, str) or not NOT_WHOLE < ignored < 2**63:
             raise NotReducible
         truth = xp.where(xp.reshape(batch.shared(_integers, "y_true"), rows) == ignored, dropped, truth)
     if batch.mask is not None:
@@ -217,44 +212,13 @@ def count_pairs(
         mask = xp.reshape(batch.shared(_integers, "mask"), lined_up)
         truth = xp.where(mask == 0, dropped, xp.where(mask == 1, truth, -1))
     cells = truth * (classes + 2) + xp.reshape(batch.backend.cast(pred, xp.int32), rows) + (classes + 3)
-    return batch.backend.count(xp.reshape(cells, (-1,)), (classes + 3) * (classes + 2))
+    table = batch.backend.count(xp.reshape(cells, (-1,)), (classes + 3) * (classes + 2))
+    return xp.reshape(table, (classes + 3, classes + 2))
 
 
-def read_counts(table: Any, classes: int) -> Array:
-    """The confusion matrix in a fetched table. Around it lie the bad rows, and below those the dropped."""
-    kept = np.asarray(convert(table)).astype(np.int64).reshape(classes + 3, classes + 2)[:-1]
+def read_counts(table: Any) -> Array:
+    """The flat matrix in a fetched table. Around it lie the bad rows, and below those the skipped."""
+    kept = np.asarray(convert(table)).astype(np.int64)[:-1]
     if kept.sum() != kept[1:-1, 1:-1].sum():
         raise NotReducible
-    return kept[1:-1, 1:-1]
-
-
-class ReducedScores(ClassScores):
-    """Answers from what a device worked out: `top`, then `rank` or `measures` if the leaf asked."""
-
-    def __init__(self, width: int, top: Any, detail: Any = None) -> None:
-        self.width, self._top = width, np.asarray(convert(top)).ravel()
-        self._detail: Any = None if detail is None else convert(detail)
-
-    def rank(self, truth: Array, rows: Rows) -> Array:
-        self.top(rows)
-        return rows.pick(self._detail)
-
-    def calibrate(self, truth: Array, top: Array, scale: Scale, rows: Rows, measures: Array) -> None:
-        measures[:] = rows.pick(self._detail).T
-        if np.isnan(measures[2]).any():
-            raise NotReducible
-        np.clip(measures[1], EPSILON, 1 - EPSILON, out=measures[1])
-
-
-class ReducedBatch(Batch):
-    """A batch on the host whose class scores stayed behind. Only their shape is in `y_pred`."""
-
-    __slots__ = ("_scores",)
-
-    def __init__(self, host: Batch, scores: ReducedScores) -> None:
-        blank = np.broadcast_to(np.nan, tuple(host.y_pred.shape))
-        super().__init__(host.y_true, blank, host.sample_weight, host.mask, host.time, host.group)
-        self._scores = scores
-
-    def shared(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        return self._scores if make is ClassScores else super().shared(make, *arguments)
+    return kept[1:-1, 1:-1].ravel()

@@ -6,58 +6,71 @@ import numpy as np
 
 from streameval.errors import InputError
 from streameval.inputs import strings
-from streameval.inputs.arrays import Values, library_of
-from streameval.inputs.batch import Batch, Rows, first_true, to_values
-from streameval.inputs.label_values import NotALabel, to_column, to_key, to_keys
-from streameval.state.keys import Column, Interner
+from streameval.inputs.arrays import Values, library_of, to_values
+from streameval.inputs.label_values import NotALabel, codes_of, to_integers, to_key, to_keys
+from streameval.inputs.shapes import leading_axes, line_up
+from streameval.kernels.keys import extent
+from streameval.state.entries import Array
+from streameval.state.keys import Column, Interner, KeyIndex, distinct, to_int64, translate
+
+LONGEST_KEY = 7  # A longer tuple of single values is far more likely a column than one key.
+
+_EMPTY_TUPLE = "an empty tuple is no key"
 
 
-def read_groups(batch: Batch, rows: Rows) -> Column:
-    """One key for each kept row, or one for all."""
-    group = batch.group
-    if type(group) is Column or not isinstance(group, tuple):
-        return _read_column(_values(group), rows)
+def read_groups(group: Any, truth_is_tuple: bool) -> Values:
+    """Integers, or a column of keys that are not yet judged."""
+    if not isinstance(group, tuple):
+        if library_of(group) == "list" and isinstance(next((k for k in group if k is not None), None), tuple):
+            return strings.from_objects(group)  # NumPy would make a matrix of tuples.
+        return to_integers(to_values(group, "group"))
     if not group:
-        raise InputError("an empty tuple is no key", "group")
-    columns = [_read_column(to_values(column, "group"), rows).distinct() for column in group]
-    size = max(len(codes) for codes, _ in columns)
-    numbers, keys = np.zeros(size, np.int64), [()]
-    for codes, own_keys in columns:
+        raise InputError(_EMPTY_TUPLE, "group")
+    if not any(map(_has_rows, group)):
+        if truth_is_tuple:  # As `zip(*rows)` gives them.
+            return read_groups(list(group), False)
+        if len(group) > LONGEST_KEY:
+            raise InputError(
+                f"a tuple is one key, of at most {LONGEST_KEY} parts, and this one has {len(group):,};"
+                " for one key per row, pass list(group)",
+                "group",
+            )
+    return _side_by_side([to_integers(to_values(column, "group")) for column in group])
+
+
+def _has_rows(value: Any) -> bool:
+    return not isinstance(value, str | bytes) and bool(getattr(value, "shape", hasattr(value, "__len__")))
+
+
+def _side_by_side(columns: list[Values]) -> Column:
+    shape = max((leading_axes(column.shape) for column in columns), key=len)
+    numbers, keys = np.zeros(1, np.int64), [()]
+    for column in columns:
+        codes, own_keys = distinct(column)
+        codes = np.broadcast_to(
+            line_up(codes.reshape(column.shape), shape, "group"), np.prod(shape, dtype=int)
+        )
         interner = Interner()
-        numbers = interner.number(codes if len(codes) == size else codes.repeat(size), numbers)
+        numbers = interner.number(to_int64(codes), numbers)
         pairs = zip(*(half.tolist() for half in interner.pairs()), strict=True)
         keys = [(*keys[earlier], own_keys[own]) for earlier, own in pairs]
-    return Column(numbers, keys)
+    return Column(numbers.reshape(shape), keys)
 
 
-def _values(group: Any) -> Values:
-    if library_of(group) == "list" and isinstance(next((k for k in group if k is not None), None), tuple):
-        return strings.from_objects(group)  # NumPy would make a matrix of tuples.
-    return to_values(group, "group")
-
-
-def _read_column(values: Values, rows: Rows) -> Column:
-    if len(values.shape) > len(rows.shape) and values.shape[-1] > 1:
-        raise InputError(f"its shape is {values.shape}: give several columns as a tuple of columns", "group")
-    column = to_column(values)
-    codes = rows.beside(column.codes, "group")
-    if column.keys is None:
-        return Column(codes)
-    codes, given = Column(codes, column.keys, column.tight and rows.kept is None).distinct()
-    keys = to_keys(given)
+def learn_groups(index: KeyIndex, groups: Values) -> tuple[Array, bool]:
+    """Each key's code, in the shape of `groups`, and whether all are valid. The others' are negative."""
+    if not isinstance(groups, Column) and index.learn_range(*extent(own := to_int64(groups))):
+        return own.reshape(groups.shape), True
+    codes, given = distinct(groups)
+    keys, valid = to_keys(given), None
     if keys is not given:
-        keys = [
-            _to_tuple(value) if type(value) is tuple else key for value, key in zip(given, keys, strict=True)
-        ]
-        refused = np.array([isinstance(key, NotALabel) for key in keys]).take(codes)
-        if refused.any():
-            index = first_true(refused)
-            raise rows.refusal(keys[codes[index]].reason, "group", index if values.shape else None)
-    return Column(codes, keys)
+        keys = list(map(to_group_key, given))
+        valid = [not isinstance(key, NotALabel) for key in keys]
+    return translate(codes, codes_of(index, keys, valid)).reshape(groups.shape), valid is None or all(valid)
 
 
-def _to_tuple(values: tuple[Any, ...]) -> Any:
-    keys = tuple(map(to_key, values))
-    return next(
-        (key for key in keys if isinstance(key, NotALabel)), keys or NotALabel("an empty tuple is no key")
-    )
+def to_group_key(value: Any) -> Any:
+    if type(value) is not tuple:
+        return to_key(value)
+    keys = tuple(map(to_key, value))
+    return next((key for key in keys if isinstance(key, NotALabel)), keys or NotALabel(_EMPTY_TUPLE))

@@ -1,18 +1,25 @@
-"""What counts as a label: an integer or a string, however it is held."""
+"""What counts as a label or a group key: an integer or a string, however it is held."""
 
-import math
+import sys
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval import kernels
-from streameval.inputs.arrays import Values, for_kernels, library_of
-from streameval.inputs.batch import EXACT_FLOATS, Rows, first_true, show
+from streameval.errors import show
+from streameval.inputs.arrays import BFLOAT16, Values, library_of
+from streameval.inputs.numbers import EXACT_FLOATS, is_number, to_floats
+from streameval.kernels.keys import extent
+from streameval.kernels.numbers import NOT_WHOLE, to_whole
 from streameval.state.classes import Label
 from streameval.state.entries import Array
-from streameval.state.keys import Column, Texts, kinds_of
+from streameval.state.keys import Column, KeyIndex, Texts, distinct, to_int64, translate
+
+NO_CODE = -1  # For a value that is refused if its row counts.
+INTEGERS = frozenset(np.dtype(code) for code in "?bhilqBHI")  # Those that fit int64.
+
+_MOST_QUOTED = 64
 
 
 class NotALabel(NamedTuple):
@@ -30,20 +37,31 @@ def to_key(value: Any) -> Label | NotALabel | None:
         return text if _encodes(text) else NotALabel(f"{show(text)} is not valid Unicode")
     if getattr(value, "shape", None) == () and not isinstance(value, np.datetime64 | np.timedelta64):
         value = value.item()
-    if not isinstance(value, Real):
-        missing = library_of(value) == "pandas" and str(value) in ("<NA>", "NaT")
-        return None if missing else NotALabel(f"{show(value)} is not an integer or a string")
-    if value != value:
+    if not (isinstance(value, Number) and is_number(value)):
+        return _from_object(value)
+    number: Any = value
+    if number != number:
         return None
-    if not (isinstance(value, Integral) or float(value).is_integer()):
-        return NotALabel(f"{show(value)} is not a whole number")
-    if not isinstance(value, Integral) and abs(float(value)) > EXACT_FLOATS:
-        return NotALabel(f"{show(value)} is too large for a float to name one integer")
-    whole = int(value)  # type: ignore[call-overload]
-    return whole if -(2**63) <= whole < 2**64 else NotALabel(f"{show(value)} does not fit 64 bits")
+    if abs(number) == np.inf or number != int(number):
+        return NotALabel(f"{show(number)} is not a whole number")
+    if isinstance(number, float | np.floating) and abs(float(number)) > EXACT_FLOATS:
+        return NotALabel(f"{show(number)} is too large for a float to name one integer")
+    whole = int(number)
+    return whole if -(2**63) <= whole < 2**64 else NotALabel(f"{show(number)} does not fit 64 bits")
+
+
+def _from_object(value: Any) -> str | NotALabel | None:
+    from_pandas = library_of(value) == "pandas"
+    if from_pandas and str(value) in ("<NA>", "NaT"):
+        return None
+    is_uuid = "uuid" in sys.modules and isinstance(value, sys.modules["uuid"].UUID)
+    if is_uuid or (from_pandas and type(value).__name__ in ("Interval", "Period")):
+        return str(value)  # Such as a bin of `pd.cut`.
+    return NotALabel(f"{show(value)} is not an integer or a string")
 
 
 def to_keys(values: Sequence[Any]) -> Sequence[Any]:
+    """`values` itself, if all are valid as they are."""
     if type(values) is Texts:
         return values
     types = set(map(type, values))
@@ -58,80 +76,57 @@ def _encodes(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def to_column(values: Values) -> Column:
-    """Integers that fit int64 as they are, and all else coded. Nothing is judged yet."""
-    if isinstance(values, Column):
-        return (
-            values
-            if values.codes.dtype != np.uint64
-            else values._replace(codes=values.codes.astype(np.int64))
-        )
-    kind = values.dtype.kind
-    if kind == "b":
-        return Column(values.view(np.uint8))
-    if kind == "i" or (kind == "u" and values.itemsize < 8):
-        return Column(values)
-    if kind in "uf" and values.dtype.char != "g":
-        whole, most = np.empty(values.shape, np.int64), EXACT_FLOATS if kind == "f" else 2**63 - 1
-        if kernels.tables.to_whole(
-            (for_kernels(values) if values.itemsize == 2 else values).ravel(), most, whole.ravel()
-        ):
-            return Column(whole)
-    keys, codes = np.unique(values, return_inverse=True)
-    return Column(codes.reshape(values.shape), keys)  # type: ignore[arg-type]
+def to_integers(values: Values) -> Values:
+    """An array of one of `INTEGERS` if that holds them all, and otherwise a column. Nothing is judged."""
+    if isinstance(values, Column) or values.dtype in INTEGERS:
+        return values
+    if values.dtype.kind == "u" and values.max(initial=0) < 2**63:
+        return values.astype(np.int64)
+    if values.dtype.char not in "efd" and values.dtype != BFLOAT16:
+        found, codes = np.unique(values, return_inverse=True)
+        return Column(codes.reshape(values.shape), list(found))
+    floats, whole = to_floats(values).ravel(), np.empty(values.size, np.int64)
+    if to_whole(floats, whole):
+        return whole.reshape(values.shape)
+    # These may be millions of scores, given by mistake: make no Python object for each.
+    codes, keys = distinct(whole)
+    is_other = whole == NOT_WHOLE
+    others, places = np.unique(floats[is_other], return_inverse=True)
+    places = np.where(np.isnan(floats[is_other]), 0, 2 + np.where(places < _MOST_QUOTED, places, -1))
+    codes[is_other] = len(keys) + places
+    rest = [None, NotALabel("it is not a whole number"), *others[:_MOST_QUOTED]]
+    return Column(codes.reshape(values.shape), [*keys, *rest], tight=False)
 
 
-def is_not(column: Column, label: Label) -> Array:
-    if column.keys is None:
-        return column.codes.ravel() != label if isinstance(label, int) else np.ones(column.codes.size, bool)
-    return np.array([key != label for key in to_keys(list(column.keys))], bool).take(column.codes.ravel())
+def known_code(index: KeyIndex, values: Values) -> Array | None:
+    """For one string that has been learnt before, as a service passes with every request."""
+    if (
+        type(values) is not Column
+        or values.shape
+        or not values.tight
+        or type(key := values.keys[0]) is not str
+    ):
+        return None
+    return None if (code := index.code_of(key)) is None else np.array((code,))
 
 
-def checked(
-    column: Column, rows: Rows, argument: str, allow_missing: bool = False, coded: bool = False
-) -> Column:
-    """A flat column whose keys are all labels, and all in use."""
-    if column.keys is None and not coded:
-        return column
-    if isinstance(column.keys, np.ndarray) and len(column.keys) > 64 and column.keys.dtype.kind == "f":
-        _refuse_fractions(column, rows, argument)
-    codes, values = column.distinct()
-    keys = to_keys(values)
-    if keys is not values:
-        refused = [isinstance(key, NotALabel) or (key is None and not allow_missing) for key in keys]
-        if any(refused):
-            index = first_true(np.array(refused).take(codes))
-            raise rows.refusal(_why_no_label(values[codes[index]], argument), argument, index)
-        if len(kinds_of(keys)) > 1:
-            is_text = np.array([isinstance(key, str) for key in keys]).take(codes)
-            present = np.array([key is not None for key in keys]).take(codes)
-            first = first_true(present)
-            index = first_true(present & (is_text != is_text[first]))
-            pair = f"{show(keys[codes[index]])} comes after {show(keys[codes[first]])}"
-            raise rows.refusal(f"{pair}: text cannot be mixed with numbers", argument, index)
-    return Column(codes, keys)
+def learn(index: KeyIndex, values: Values) -> Array:
+    """Each label's code, flat, or `NO_CODE`."""
+    if (known := known_code(index, values)) is not None:
+        return known
+    values = to_integers(values)
+    if not isinstance(values, Column) and index.learn_range(*extent(values := to_int64(values))):
+        return values
+    codes, given = distinct(values)
+    keys = to_keys(given)
+    valid = None if keys is given else [not (key is None or isinstance(key, NotALabel)) for key in keys]
+    return translate(codes, codes_of(index, keys, valid))
 
 
-def _refuse_fractions(column: Column, rows: Rows, argument: str) -> None:
-    """Scores given as labels are refused without a Python object for each."""
-    values = np.take(column.keys, column.codes)  # type: ignore[arg-type]
-    fractional = (np.floor(values) != values) & (values == values)
-    if fractional.any():
-        index = first_true(fractional)
-        raise rows.refusal(_why_no_label(values[index], argument), argument, index)
-
-
-def _why_no_label(value: Any, argument: str) -> str:
-    key = to_key(value)
-    if not isinstance(key, NotALabel):
-        fix = (
-            'mask=, or unknown="miss" to count it as a miss'
-            if argument == "y_pred"
-            else "mask= to skip such rows"
-        )
-        return f"{show(value)} is a missing value, not a label; pass {fix}"
-    if not isinstance(value, float | np.floating) or not math.isfinite(value):
-        return key.reason
-    if argument == "y_true":
-        return f"{key.reason}; if these are scores, the arguments are swapped: the truth comes first"
-    return f"{key.reason}; for scores, pass threshold= (one a row) or class_axis= (one a class)"
+def codes_of(index: KeyIndex, keys: Sequence[Any], valid: Sequence[bool] | None) -> Array:
+    """Learn the keys that are `valid`; None says that all are."""
+    if valid is None:
+        return index.learn(keys)
+    codes = np.full(len(keys), NO_CODE)
+    codes[valid] = index.learn([key for key, is_valid in zip(keys, valid, strict=True) if is_valid])
+    return codes

@@ -1,21 +1,25 @@
 """The settings that say which classes there are, and which class each row's label is."""
 
+import collections
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from streameval import kernels
-from streameval.errors import InputError
-from streameval.inputs.arrays import convert, library_of
-from streameval.inputs.batch import Rows, first_true, show
-from streameval.inputs.label_values import NotALabel, checked, to_column, to_key, to_keys
+from streameval.errors import InputError, show
+from streameval.inputs.arrays import Values, library_of, to_list
+from streameval.inputs.label_values import NO_CODE, NotALabel, to_integers, to_key, to_keys
+from streameval.kernels.rules import TruthRule
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array
-from streameval.state.keys import Column, kinds_of, translate
+from streameval.state.keys import Column, distinct, kinds_of, translate
 
 MAX_DECLARED = 10_000_000
+
+_IGNORED_CODE = -2  # For an `ignore_index` that is no class, where labels are not their own codes.
+_WIDEST_LOOKUP = 2**16
 
 
 class Labels:
@@ -26,19 +30,16 @@ class Labels:
         self.ids: Sequence[Label] | None = None
         self._positions: dict[Label, int] = {}
         if isinstance(labels, Mapping):
-            self.names = _declared(list(labels.values()), "the names in labels")
-            labels = list(labels)
+            labels, self.names = _ids_and_names(labels)
         if labels is not None:
             self.ids = _declared(labels, "labels")
             if not isinstance(self.ids, range):
                 self._positions = dict(zip(self.ids, range(len(self.ids)), strict=True))
         self.ignore_index = None if ignore_index is None else _setting(ignore_index, "ignore_index")
         self.pos_label = None if pos_label is None else _setting(pos_label, "pos_label")
-        ignored = self.ignore_index
-        self.integer_ignored = ignored if isinstance(ignored, int) and ignored < 2**63 else None
         if self.ids is not None:
             self.pos_label = self._declared_positive(self.ids)
-            positive, excluded = self.position(self.pos_label), self.position(ignored)
+            positive, excluded = self.position(self.pos_label), self.position(self.ignore_index)
             shown, ids = (self.ids, None) if self.names is None else (self.names, self.ids)
             self._classes = Classes(shown, positive, excluded, False, self.pos_label, ids)
 
@@ -103,56 +104,85 @@ class Labels:
             "[" + ", ".join(map(show, ids[:8])) + (f", and {len(ids) - 8:,} more]" if len(ids) > 8 else "]")
         )
 
-    def would_misread(self, names: Any) -> bool:
-        """Whether a data frame's columns are the labels in another order."""
+    def check_columns(self, names: Any, argument: str) -> None:
+        """Refuse a data frame whose columns are the labels in another order."""
         declared = self.names or self.ids
-        if names is None or not declared or type(names).__name__ == "RangeIndex":  # pandas' are positions.
-            return False
-        if len(names) != len(declared):
-            return False
+        if not declared or len(names) != len(declared) or type(names).__name__ == "RangeIndex":  # Positions.
+            return
         listed = names.tolist() if hasattr(names, "tolist") else list(names)
-        return listed[0] in declared and listed != list(declared) and set(listed) == set(declared)
+        if listed[0] in declared and listed != list(declared) and set(listed) == set(declared):
+            order = "[" + ", ".join(map(show, declared[:8])) + (", …]" if len(declared) > 8 else "]")
+            raise InputError(f"its columns {show(listed)} are not in the labels' order, {order}", argument)
 
-    def check_columns(self, frame: Any, argument: str) -> None:
-        names: Any = (
-            frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", None)
-        )
-        if self.would_misread(names):
-            raise InputError(
-                f"its columns {show(list(names))} are not in the labels' order, {self.describe()}", argument
-            )
-
-    def positions(self, column: Column, rows: Rows, argument: str, miss: bool = False) -> Array:
-        """Each kept row's class. With `miss`, an unknown or missing label is one past the last."""
+    def code_of(self, key: Any, miss: bool = False) -> int:
+        """The class of a key from `to_key`. With `miss`, an unknown or missing one is one past the last."""
         assert self.ids is not None
-        count = len(self.ids)
-        if column.keys is None and isinstance(self.ids, range):
-            low, high = kernels.tables.extent(column.codes)
-            if low >= 0 and high < count:
-                return column.codes
-        codes, keys, _ = checked(column, rows, argument, allow_missing=miss, coded=True)
-        assert keys is not None
-        found = list(map(self.position if isinstance(self.ids, range) else self._positions.get, keys))
-        if None in found:
-            text = isinstance(self.ids[0], str)
-            foreign = [key is not None and isinstance(key, str) != text for key in keys]
-            refused = np.array(foreign if miss else [position is None for position in found]).take(codes)
-            if refused.any():
-                index = first_true(refused)
-                raise rows.refusal(self._why_unknown(keys[codes[index]], argument), argument, index)
-            found = [count if position is None else position for position in found]
-        return translate(codes, np.array(found))
+        if (position := self.position(key)) is not None:
+            return position
+        if miss:
+            return len(self.ids) if key is None or type(key) is type(self.ids[0]) else NO_CODE
+        rule = self.truth_rule
+        if rule.ignores and key == self.ignore_index:
+            return rule.ignored
+        return NO_CODE - (rule.ignored == NO_CODE)
 
-    def _why_unknown(self, key: Label, argument: str) -> str:
+    @cached_property
+    def truth_rule(self) -> TruthRule:
+        """For the codes of declared labels. Labels 0 to C − 1, and an integer to ignore, are their own."""
         assert self.ids is not None
-        reason = f"{show(key)} is not among the labels, {self.describe()}"
-        if self.names is not None and key in self.names:
-            return f"{reason}: with a mapping, ids come in and names go out"
-        if isinstance(key, str) != isinstance(self.ids[0], str):
-            return f"{reason}: text cannot be mixed with numbers"
-        if argument == "y_true":
-            return f"{reason}; to skip such rows, pass ignore_index={show(key)}"
-        return f'{reason}; a ConfusionMatrix with unknown="miss" counts it as a miss'
+        ignored = self.ignore_index
+        if ignored is not None and not self.are_own_codes:
+            ignored = _IGNORED_CODE if self.position(ignored) is None else self.position(ignored)
+        return TruthRule.of(len(self.ids), ignored)  # type: ignore[arg-type]
+
+    @cached_property
+    def are_own_codes(self) -> bool:
+        ignored = 0 if self.ignore_index is None else self.ignore_index
+        return isinstance(self.ids, range) and isinstance(ignored, int) and ignored < 2**63
+
+    def codes(self, values: Values, miss: bool = False) -> Array:
+        """`code_of` each value, as flat int64."""
+        values = to_integers(values)
+        if not isinstance(values, Column):
+            if self.are_own_codes and not miss:
+                return values.astype(np.int64, copy=False).ravel()
+            if not miss and (lookup := self._lookup):
+                return translate(values.astype(np.int64, copy=False), *lookup)
+        few_keys = isinstance(values, Column) and len(values.keys) <= max(values.codes.size, 64)
+        codes, keys = (values.codes, values.keys) if few_keys else distinct(values)  # type: ignore[union-attr]
+        table = np.array([self.code_of(key, miss) for key in to_keys(keys)], np.int64)
+        return translate(codes, table) if codes.ndim else table[codes, None]
+
+    @cached_property
+    def _lookup(self) -> tuple[Array, int] | None:
+        """For integers that lie close together: the code of each from the lowest on, and that one."""
+        known: Any = [*(self.ids or ()), *[self.ignore_index] * (self.ignore_index is not None)]
+        if kinds_of(known) != {int} or max(known) - min(known) > _WIDEST_LOOKUP or max(known) >= 2**63:
+            return None
+        table = np.full(max(known) - min(known) + 2, NO_CODE)
+        table[np.array(known) - min(known)] = list(map(self.code_of, known))
+        return table, min(known)
+
+
+def _ids_and_names(labels: Mapping[Any, Any]) -> tuple[list[Any], Sequence[Label]]:
+    """Names that several ids share are told apart by id."""
+    ids = in_column_order(list(labels))
+    names = [_setting(labels[key], "each of the names in labels") for key in ids]
+    uses = collections.Counter(names)
+    if len(uses) < len(names):
+        names = [
+            f"{name} ({key})" if uses[name] > 1 else str(name) for key, name in zip(ids, names, strict=True)
+        ]
+    return ids, _declared(names, "the names in labels")
+
+
+def in_column_order(ids: list[Any]) -> list[Any]:
+    """A mapping's ids by number, if they are consecutive, or sorted as text as JSON leaves them."""
+    if not all(isinstance(key, Integral) or (isinstance(key, str) and key.isdecimal()) for key in ids):
+        return ids
+    by_number = sorted(ids, key=int)
+    consecutive = not ids or int(by_number[-1]) - int(by_number[0]) == len(ids) - 1
+    return by_number if consecutive or ids == sorted(ids, key=str) else ids
 
 
 def _default_positive(labels: Sequence[Label]) -> int | None:
@@ -176,16 +206,12 @@ def _declared(labels: Any, name: str) -> Sequence[Label]:
     if isinstance(labels, range) and labels == range(len(labels)):
         return range(len(labels))
     if library_of(labels) not in ("", "list"):
-        column = to_column(convert(labels))
-        labels = (
-            column.codes.tolist() if column.keys is None else [column.keys[code] for code in column.codes]
-        )
+        labels = to_list(labels)
     values = list(labels)
     keys = tuple(to_keys(values))
     if kinds_of(keys) not in ({int}, {str}) or None in keys:
         keys = tuple(_setting(value, f"each of {name}") for value in values)
         raise ValueError(f"{name} mix text with numbers")
     if len(set(keys)) < len(keys):
-        seen: set[Label] = set()
-        raise ValueError(f"{name} hold {next(k for k in keys if k in seen or seen.add(k))!r} twice")  # type: ignore[func-returns-value]
+        raise ValueError(f"{name} hold {collections.Counter(keys).most_common(1)[0][0]!r} twice")
     return range(len(keys)) if keys[0] == 0 and keys == tuple(range(len(keys))) else keys

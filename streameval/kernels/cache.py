@@ -1,41 +1,35 @@
 """numba's disk cache, made safe for workers that start together and for files that get damaged."""
 
 import contextlib
-import gc
 import hashlib
 import sys
-import types
 from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import binding
 
 from streameval.atomic import write_atomically
+from streameval.kernels.numba_internals import MACHINE
 
 
 def _digest(*parts: bytes) -> str:
     return hashlib.blake2b(b"".join(parts), digest_size=8).hexdigest()
 
 
-# numba watches only a kernel's own file, but kernels call helpers in others.
 _SOURCES = _digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
-_MACHINE = (
-    sys.version,
-    numba.__version__,
-    numba.config.CPU_NAME or binding.get_host_cpu_name(),
-    numba.config.CPU_FEATURES or numba.core.codegen.get_host_cpu_features(),
-)
+_ENVIRONMENT = sys.version, numba.__version__, MACHINE, _SOURCES
 
 
-def compile_one(function: Any, signature: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """The compiled function for one signature, from the cache if its files are sound."""
+def compile_cached(
+    function: Any, name: str, identity: Any, signature: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Any, bool]:
+    """A dispatcher for one signature, and whether it had to be compiled."""
     # Processes that cache two variants under one name at once can end up with each other's machine code.
-    variant = _digest(repr((function.__name__, signature, options, _SOURCES, _MACHINE)).encode())
-    twin = types.FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ = f"{function.__name__}_{variant}"
+    fields = [getattr(argument, "fields", ()) for argument in signature]
+    variant = _digest(repr((identity, signature, fields, _ENVIRONMENT)).encode())
+    function.__qualname__ = f"{name}_{variant}"
     with contextlib.suppress(Exception):  # With no usable cache, whatever the cause, compile without one.
-        dispatcher = numba.njit(cache=True, **options)(twin)
+        dispatcher = numba.njit(cache=True, **options)(function)
         folder = Path(dispatcher.stats.cache_path)
         files, seal = sorted(folder.glob(f"*_{variant}-*.nb[ic]")), folder / f"{variant}.seal"
         # numba would run damaged machine code.
@@ -46,11 +40,8 @@ def compile_one(function: Any, signature: tuple[Any, ...], options: dict[str, An
         if not dispatcher.stats.cache_hits:
             with contextlib.suppress(OSError):
                 write_atomically(seal, _seal_of(sorted(folder.glob(f"*_{variant}-*.nb[ic]"))))
-            gc.collect()  # Compiling leaves cycles that hold the callers' frames, and so the user's batch.
-        return dispatcher.overloads[signature]
-    compiled = numba.njit(signature, **options)(twin).overloads[signature]
-    gc.collect()
-    return compiled
+        return dispatcher, not dispatcher.stats.cache_hits
+    return numba.njit(signature, **options)(function), True
 
 
 def _seal_of(files: list[Path]) -> bytes:

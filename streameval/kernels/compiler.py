@@ -1,80 +1,99 @@
-"""Kernels compile for each signature that they meet, and keep the GIL for short runs."""
+"""The decorators for kernels and their helpers."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numba
+import numpy as np
 from numpy.typing import NDArray
 
-from streameval import kernels
-from streameval.kernels.cache import compile_one
+from streameval import forks
 
 Array = NDArray[Any]
 
-# Kernels allocate nothing, so they do without reference counts. A zero divisor is never passed.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-# Beside a busy thread, getting the GIL back costs far more than a short kernel does.
-_RELEASE_GIL_FROM = 2**15
+# Inside a kernel these convert machine numbers. They are not the NumPy scalars that the stubs describe.
+float32: Any = np.float32
+float64: Any = np.float64
+int32: Any = np.int32
+int64: Any = np.int64
+uint8: Any = np.uint8
+uint32: Any = np.uint32
+uint64: Any = np.uint64
+
+
+class LateModule:
+    """Stands for a module that imports numba. Only kernels can use its functions."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+intrinsics: Any = LateModule("streameval.kernels.intrinsics")
+simd: Any = LateModule("streameval.kernels.simd")
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """Mark a function that kernels call. It is inlined there, and Python can still call it."""
+    vars(function)["is_helper"] = True
+    return function
+
+
+def in_any_order(function: Callable[..., Any]) -> Any:
+    """Mark a helper whose float sums may be reordered. Unlike full fastmath, this keeps NaN checks."""
+    vars(function)["fastmath"] = {"reassoc", "contract"}
+    return helper(function)
 
 
 class Kernel:
-    """A compiled loop over contiguous, native arrays. The first argument's size says how long it runs."""
+    """A loop over contiguous arrays, compiled once for each combination of argument types."""
 
-    def __init__(self, function: Any, writes: tuple[str, ...], in_any_order: bool) -> None:
-        self._options = _OPTIONS | ({"fastmath": {"reassoc", "contract"}} if in_any_order else {})
-        self._function, code = function, function.__code__
-        self._written = [name in writes for name in code.co_varnames[: code.co_argcount]]
-        self.inline = helper(function)  # For other kernels to call.
-        # They raise TypeError for a signature that is not compiled yet.
-        self._short, self._long = numba.njit(function), numba.njit(function)
-        self._short._can_compile = self._long._can_compile = False
+    def __init__(self, function: Any, writes: tuple[str, ...], sized_by: str) -> None:
+        self.function, self.writes, self.sized_by = function, writes, sized_by
+        self.helpers: dict[str, Any] = {}  # They take the place of the globals with these names.
+        self._dispatch: Any = _not_compiled
+        self._entries: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        dispatcher = self._long if arguments[0].size >= _RELEASE_GIL_FROM else self._short
         try:
-            return dispatcher(*arguments)
+            return self._dispatch(*arguments)
         except TypeError:
-            return self._compile(dispatcher, arguments)(*arguments)
+            self.entry(*arguments)
+            return self._dispatch(*arguments)
 
-    def prepare(self, idle: tuple[Any, ...], size: int) -> Callable[..., Any]:
-        """The dispatcher for `size` items, ready to run no Python code. `idle` arguments do no work."""
-        dispatcher = self._long if size >= _RELEASE_GIL_FROM else self._short
-        try:
-            dispatcher(*idle)
-        except TypeError:
-            self._compile(dispatcher, idle)(*idle)
-        return dispatcher
+    def prepare(self, *idle: Any) -> Callable[..., Any]:
+        """A C function that takes arguments of the same types. The `idle` ones must give it no work."""
+        self(*idle)
+        return self._dispatch
 
     def entry(self, *arguments: Any) -> Callable[..., Any]:
-        """The short kernel for exactly these types. It skips dispatch, so it must get no others."""
-        return self._compile(self._short, arguments).get_overload(
-            tuple(map(_type_of, arguments, self._written))
-        )
+        """The machine code for exactly these types. It does not check them, so it must get no others."""
+        types = _types_of(arguments)
+        if types not in self._entries:
+            with forks.loading:
+                jit = forks.import_late("streameval.kernels.jit")
+                earlier = None if self._dispatch is _not_compiled else self._dispatch
+                self._dispatch, self._entries[types] = jit.compile_kernel(self, arguments, earlier)
+        return self._entries[types]
 
-    def _compile(self, dispatcher: Any, arguments: tuple[Any, ...]) -> Any:
-        signature = tuple(map(_type_of, arguments, self._written))
-        with kernels.compiling:
-            if signature not in dispatcher.overloads:
-                options = self._options | {"nogil": dispatcher is self._long}
-                dispatcher.add_overload(compile_one(self._function, signature, options))
-        return dispatcher
+    def using(self, **helpers: Any) -> "Kernel":
+        """A new kernel, which calls these helpers instead of the ones of the same names."""
+        other = Kernel(self.function, self.writes, self.sized_by)
+        other.helpers = helpers
+        return other
 
 
-def kernel(*writes: str, in_any_order: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
-    """Make a `Kernel` that writes to the named arrays. It takes the others read-only.
+def kernel(*writes: str, sized_by: str = "") -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a `Kernel` that writes to the named arguments, and takes the other arrays read-only.
 
-    `in_any_order` lets float sums be vectorised. Unlike the rest of fastmath, it keeps NaN checks.
+    It releases the GIL if the array `sized_by`, by default the first, is long.
     """
-    return lambda function: Kernel(function, writes, in_any_order)
+    return lambda function: Kernel(function, writes, sized_by or function.__code__.co_varnames[0])
 
 
-def _type_of(value: Any, written: bool) -> Any:
-    found = numba.typeof(value)
-    if not isinstance(found, numba.types.Array):
-        return found
-    return numba.types.Array(found.dtype, found.ndim, "C", readonly=not written)
+def _not_compiled(*_: Any) -> Any:
+    raise TypeError
+
+
+def _types_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim
+    return (type(value), *map(_types_of, value)) if isinstance(value, tuple) else type(value)

@@ -4,8 +4,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from streameval.kernels.numba_internals import cgutils
+
+_ADDRESS = ir.IntType(8).as_pointer()
 
 
 @intrinsic(prefer_literal=True)
@@ -47,13 +50,6 @@ def float_of(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def is_float(_: Any, value: Any) -> Any:
-    """Known when compiling, so the other branch costs nothing."""
-    answer = isinstance(value, types.Float)
-    return types.boolean(value), lambda context, *_: context.get_constant(types.boolean, answer)
-
-
-@intrinsic
 def word_at(_: Any, data: Any, offset: Any) -> Any:
     """The eight bytes from `offset` on, aligned or not."""
 
@@ -71,6 +67,36 @@ def count_ones(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), build
+
+
+@intrinsic
+def release_gil(_: Any, wanted: Any) -> Any:
+    """Returns what `take_gil` needs."""
+
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        thread = cgutils.alloca_once_value(builder, _ADDRESS(None))
+        with builder.if_then(arguments[0]):
+            builder.store(_call(builder, "PyEval_SaveThread", _ADDRESS), thread)
+        return builder.load(thread)
+
+    return types.voidptr(types.boolean), build
+
+
+@intrinsic
+def take_gil(_: Any, thread: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        with builder.if_then(cgutils.is_not_null(builder, arguments[0])):
+            _call(builder, "PyEval_RestoreThread", ir.VoidType(), arguments[0])
+
+    return types.void(types.voidptr), build
+
+
+@intrinsic
 def prefetch(_: Any, values: Any, index: Any) -> Any:
     """Start loading an item into the cache. It may lie beyond the array."""
 
@@ -83,10 +109,14 @@ def prefetch(_: Any, values: Any, index: Any) -> Any:
 
 
 def prefetch_at(builder: Any, data: Any, index: Any) -> None:
-    address = builder.bitcast(builder.gep(data, [index]), ir.IntType(8).as_pointer())
+    address = builder.bitcast(builder.gep(data, [index]), _ADDRESS)
     call_llvm(builder, "prefetch.p0", ir.VoidType(), address, *map(ir.IntType(32), (0, 3, 1)))
 
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    return _call(builder, f"llvm.{name}", result, *values)
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     shape = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), values)
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)

@@ -1,136 +1,137 @@
-"""Multilabel outcomes: 0 for a true negative, then 1 fp, 2 fn, 3 tp, and 4 for an ignored cell."""
+"""Rows that may have any number of labels. Each label of a row has an outcome, which takes a byte."""
 
 import numpy as np
-from numba import float64, int64, uint8, uint64
 
-from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import count_ones, stack, word_at
-from streameval.kernels.tables import is_kept
+from streameval.kernels.compiler import Array, helper, int64, intrinsics, kernel, uint8, uint64
+from streameval.kernels.rules import (
+    BAD_PREDICTION,
+    BAD_TRUTH,
+    SKIPPED,
+    TruthRule,
+    is_below,
+    is_ignored,
+    is_positive,
+    is_score,
+)
+
+# The first two bits say "predicted" and "true".
+IGNORED, FALSE_POSITIVE, FALSE_NEGATIVE, TRUE_POSITIVE, TRUE_NEGATIVE = range(5)
+NO_PREDICTION, NO_TRUTH = 8, 16
+MOST_ROWS = 2**16 - 1  # For `count_outcomes`.
 
 _LOW_BITS = np.uint64(0x0101010101010101)
-_LINES, _WORDS = 255, 512
-_SUMS = 3 * _WORDS
-_BLOCK = 1024
 
 
 @helper
-def _predict(value: float, cuts: Array | None, low: float, high: float, index: int) -> tuple[bool, bool]:
-    """Whether the label is predicted, and whether the value is allowed."""
-    if cuts is None:
-        return value == 1, (value == 0) | (value == 1)
-    return value >= cuts[index], (value >= low) & (value <= high)
+def _is_indicator(value: float) -> bool:
+    return (value == 0) | (value == 1)
 
 
 @kernel("outcomes")
-def read(
-    truth: Array,
-    pred: Array,
-    mask: Array | None,
-    ignored: int | None,
-    cuts: Array | None,
-    period: int,
-    low: float,
-    high: float,
-    outcomes: Array,
-) -> bool:
-    """Write the outcomes of flat cells; False if a counted one is bad. `cuts` repeat every `period` cells."""
-    good = True
+def compare(truth: Array, pred: Array, rule: TruthRule, cuts: Array, bounds: Array, outcomes: Array) -> None:
+    """For flat cells. `cuts` repeat along them; without any, `pred` holds indicators."""
+    period, low, high = len(cuts) if len(cuts) else len(truth), bounds[0], bounds[1]
     for start in range(0, len(truth), period):
         actual, scores, out = truth[start : start + period], pred[start:], outcomes[start:]
+        for index in range(len(actual)):  # Two loops, so that each has vectors as long as its type allows.
+            known = uint8(actual[index] == 1) * uint8(2) if _is_indicator(actual[index]) else uint8(NO_TRUTH)
+            out[index] = uint8(TRUE_NEGATIVE) if is_ignored(actual[index], rule) else uint8(known)
         for index in range(len(actual)):
-            value = actual[index]
-            counted = is_kept(truth, mask, None, start + index)
-            if ignored is not None:
-                counted &= value != ignored
-            predicted, allowed = _predict(scores[index], cuts, low, high, index)
-            good &= ~counted | (allowed & ((value == 0) | (value == 1)))
-            out[index] = uint8(2 * (value == 1) + predicted) if counted else uint8(4)
-    return good
+            score, known = scores[index], out[index]
+            if len(cuts):
+                predicted, valid = is_positive(score, cuts[index]), is_score(score, low, high)
+            else:
+                predicted, valid = score == 1, _is_indicator(score)
+            outcome = uint8(known | (uint8(predicted) if valid else uint8(NO_PREDICTION)))
+            out[index] = (
+                uint8(IGNORED) if known == TRUE_NEGATIVE else outcome if outcome else uint8(TRUE_NEGATIVE)
+            )
 
 
-@kernel("by_line", "by_column")
-def tally(outcomes: Array, by_line: Array, by_column: Array) -> None:
-    """Add up the fp, fn and tp of each line and each column of a flat matrix, eight cells at a time.
+@helper
+def _cell(tp: int, predicted: int, actual: int, side: int) -> int:
+    return (
+        (tp * side + predicted - tp) * side + actual - tp if max(predicted, actual) < side else BAD_PREDICTION
+    )
 
-    `outcomes` has eight bytes to spare. A column is counted in one byte, which holds `_LINES` lines.
+
+@helper
+def _bits_in(eight: int) -> tuple[int, int, int]:
+    """Of eight outcomes: how many are true positives, predicted, and true."""
+    said, true = eight & _LOW_BITS, eight >> uint64(1) & _LOW_BITS
+    return intrinsics.count_ones(said & true), intrinsics.count_ones(said), intrinsics.count_ones(true)
+
+
+@kernel("cells")
+def summarise(outcomes: Array, width: int, side: int, cells: Array) -> int:
+    """Write each row's cell, by its tp, fp and fn, and return the lowest. `outcomes` has 8 bytes to spare."""
+    words, rest, lowest = width // 8, (uint64(1) << uint64(8 * (width % 8))) - uint64(1), 0
+    for row in range(len(cells)):
+        seen = intrinsics.word_at(outcomes, row * width + 8 * words) & rest
+        tp, predicted, actual = _bits_in(seen)
+        for word in range(words):
+            eight = intrinsics.word_at(outcomes, row * width + 8 * word)
+            more = _bits_in(eight)
+            seen, tp, predicted, actual = seen | eight, tp + more[0], predicted + more[1], actual + more[2]
+        cell = _cell(tp, predicted, actual, side) if seen else SKIPPED
+        cell = BAD_PREDICTION if seen & _LOW_BITS * uint64(NO_PREDICTION) else cell
+        cell = BAD_TRUTH if seen & _LOW_BITS * uint64(NO_TRUTH) else cell
+        cells[row], lowest = cell, min(lowest, cell)
+    return lowest
+
+
+@kernel("packed")
+def count_outcomes(outcomes: Array, cells: Array, slots: Array, packed: Array) -> None:
+    """By slot and label, count the first four outcomes in 16 bits each."""
+    for row in range(len(cells)):
+        if cells[row] >= 0:
+            own, counts = outcomes[row], packed[slots[row]]
+            for label in range(len(own)):
+                counts[label] += uint64(own[label] < TRUE_NEGATIVE) << (uint64(own[label] & 3) << uint64(4))
+
+
+@kernel("sums")
+def weigh_outcomes(outcomes: Array, cells: Array, slots: Array, weights: Array, sums: Array) -> None:
+    """By slot, label and outcome, add up the rows, their weights and the squares of those."""
+    for row in range(len(cells)):
+        if cells[row] >= 0:
+            own, weight = sums[slots[row]], weights[row]
+            for label in range(uint64(outcomes.shape[1])):
+                outcome = min(outcomes[row, label], uint8(TRUE_NEGATIVE))
+                own[label, outcome, 0] += 1.0
+                own[label, outcome, 1] += weight
+                own[label, outcome, 2] += weight * weight
+
+
+@kernel("marks", "listed", "cells")
+def merge_lists(
+    labels: Array, offsets: Array, side: int, marks: Array, listed: Array, cells: Array
+) -> tuple[int, int]:
+    """For rows that list their labels: write each row's cell, and each listed label's row and outcome.
+
+    `offsets` says where each row's predicted labels start, and below that its true ones. A label that is
+    `SKIPPED` is not there. `marks` is a zero for each label. Returns the number listed, and the lowest cell.
     """
-    lines, width, sums = by_line.shape[1], by_column.shape[1], stack(_SUMS, np.uint64)
-    for left in range(0, width if len(outcomes) >= lines * width + 8 else 0, 8 * _WORDS):
-        columns = min(8 * _WORDS, width - left)
-        words = (columns + 7) // 8
-        last = _LOW_BITS >> uint64(8 * (8 * words - columns))
-        for top in range(0, lines, _LINES):
-            for word in range(3 * words):
-                sums[word] = 0
-            fps, fns, tps = sums[:words], sums[words:], sums[2 * words :]
-            for line in range(uint64(top), uint64(min(top + _LINES, lines))):
-                start, fp, fn, tp = int64(line) * width + left, 0, 0, 0
-                for word in range(words):
-                    cells, used = (
-                        word_at(outcomes, start + 8 * word),
-                        last if word == words - 1 else _LOW_BITS,
-                    )
-                    predicted, actual = cells & used, cells >> uint64(1) & used
-                    both = predicted & actual
-                    fps[word] += predicted ^ both
-                    fns[word] += actual ^ both
-                    tps[word] += both
-                    fp, fn, tp = fp + count_ones(predicted), fn + count_ones(actual), tp + count_ones(both)
-                by_line[0, line] += fp - tp
-                by_line[1, line] += fn - tp
-                by_line[2, line] += tp
-            for kind in range(3):
-                totals, own = by_column[kind, left:], sums[kind * words :]
-                for column in range(columns):
-                    totals[column] += own[column >> 3] >> uint64(8 * (column & 7)) & uint64(255)
-
-
-@kernel("sums", in_any_order=True)
-def weigh(outcomes: Array, row_stride: int, label_stride: int, weights: Array, sums: Array) -> None:
-    """Add up the rows' weights and their squares, by label and by outcome, with the ignored cells first."""
-    own = stack(_BLOCK, np.uint8)
-    for start in range(0, len(weights), _BLOCK):
-        block = weights[start : start + _BLOCK]
-        for label in range(len(sums)):
-            for row in range(len(block)):
-                own[row] = outcomes[uint64((start + row) * row_stride + label * label_stride)]
-            for outcome in range(1, 5):
-                weight = squares = 0.0
-                for row in range(len(block)):
-                    part = float64(block[row]) if own[row] == outcome else 0.0
-                    weight, squares = weight + part, squares + part * part
-                sums[label, outcome & 3, 0] += weight
-                sums[label, outcome & 3, 1] += squares
-
-
-@kernel("marks", "cells", "by_row")
-def read_sparse(
-    true_rows: Array,
-    true_labels: Array,
-    pred_rows: Array,
-    pred_labels: Array,
-    marks: Array,
-    cells: Array,
-    by_row: Array,
-) -> int:
-    """From the listed cells, sorted by row, write the row, label and outcome of each that is in either list.
-
-    `marks` is a zero for each label. Returns how many there are, and counts each row's fp, fn and tp.
-    """
-    true_at = pred_at = written = 0
-    last = uint64(len(marks) - 1)
-    for row in range(by_row.shape[1]):
-        first = written
-        while true_at < len(true_rows) and true_rows[true_at] == row:
-            label = min(uint64(true_labels[true_at]), last)
-            cells[1, written] = label
-            written, true_at, marks[label] = written + (marks[label] == 0), true_at + 1, 2
-        while pred_at < len(pred_rows) and pred_rows[pred_at] == row:
-            label = min(uint64(pred_labels[pred_at]), last)
-            cells[1, written] = label
-            written, pred_at, marks[label] = written + (marks[label] == 0), pred_at + 1, marks[label] | 1
-        for cell in range(first, written):
-            cells[0, cell], cells[2, cell] = row, marks[cells[1, cell]]
-            by_row[cells[2, cell] - 1, row] += 1
-            marks[cells[1, cell]] = 0
-    return written
+    written = lowest = 0
+    for row in range(len(cells)):
+        first, bad, tp, predicted, actual = written, 0, 0, 0, 0
+        for is_truth in range(2):
+            for item in range(offsets[is_truth, row], offsets[is_truth, row + 1]):
+                label = labels[item]
+                if is_below(label, len(marks)):
+                    listed[1, written] = label
+                    written += marks[label] == 0
+                    marks[label] |= 1 << is_truth
+                elif label != SKIPPED:
+                    bad = BAD_TRUTH if is_truth else BAD_PREDICTION
+        for item in range(first, written):
+            outcome = int64(marks[listed[1, item]])
+            listed[0, item], listed[2, item], marks[listed[1, item]] = row, outcome, 0
+            tp, predicted, actual = (
+                tp + (outcome == TRUE_POSITIVE),
+                predicted + (outcome & 1),
+                actual + (outcome >> 1),
+            )
+        cells[row] = bad if bad else _cell(tp, predicted, actual, side)
+        lowest = min(lowest, cells[row])
+    return written, lowest

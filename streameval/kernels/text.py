@@ -1,10 +1,7 @@
 """Numbers the distinct strings of a column, without making Python objects of them."""
 
-from numba import int64, uint32, uint64
-
-from streameval.kernels.compiler import Array, helper, kernel
-from streameval.kernels.intrinsics import prefetch, word_at
-from streameval.kernels.tables import place
+from streameval.kernels.compiler import Array, helper, int64, intrinsics, kernel, uint32, uint64
+from streameval.kernels.keys import place
 
 
 @helper
@@ -12,7 +9,7 @@ def _word(data: Array, start: int, length: int) -> int:
     """Up to seven bytes, with the remaining length (at most 8) in the eighth."""
     taken = min(length, 7)
     if start + 8 <= len(data):
-        word = word_at(data, start) & ((uint64(1) << uint64(8 * taken)) - uint64(1))
+        word = intrinsics.word_at(data, start) & ((uint64(1) << uint64(8 * taken)) - uint64(1))
     else:
         word = uint64(0)
         for byte in range(taken):
@@ -24,7 +21,7 @@ def _word(data: Array, start: int, length: int) -> int:
 def intern(
     offsets: Array, gap: int, data: Array, buckets: Array, keys: Array, numbers: Array, start: int
 ) -> int:
-    """Like `tables.intern`, for the strings `data[offsets[i] : offsets[i + 1] - gap]`.
+    """Like `keys.intern`, for the strings `data[offsets[i] : offsets[i + 1] - gap]`.
 
     A string is a chain of pairs: its first two words, then its number so far with each later word. So
     equal numbers mean equal strings, and some numbers belong to prefixes alone.
@@ -49,7 +46,7 @@ def intern(
 def intern_views(views: Array, buckets: Array, keys: Array, numbers: Array, start: int) -> int:
     """Like `intern`, for Arrow's string views: two words, which hold a string of up to 12 bytes whole."""
     for row in range(uint64(start), uint64(len(views))):
-        prefetch(views, 2 * int64(row) + 256)
+        intrinsics.prefetch(views, 2 * int64(row) + 256)
         if uint32(views[row, 0]) > 12:
             return -1
         found = place(views[row, 0], views[row, 1], buckets, keys)

@@ -1,9 +1,12 @@
 """A small thread pool of our own: numba's can hang after a fork, or when two threads enter it."""
 
+import contextlib
+import math
 import os
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -43,7 +46,18 @@ def thread_count() -> int:
     if chosen:
         return max(1, int(chosen))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(cores, _cores_in_quota(), _MOST_THREADS)
+
+
+@cache
+def _cores_in_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container may see all of the host's cores, and be stopped whenever it has used its share of time."""
+    for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        with contextlib.suppress(OSError, ValueError):  # Without a quota, version 2 says "max".
+            quota, period = (int(word) for file in files for word in (cgroup / file).read_text().split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return _MOST_THREADS
 
 
 def spread(work: Callable[[int, int], Result], size: int, least: int) -> list[Result]:
@@ -74,12 +88,3 @@ def spread(work: Callable[[int, int], Result], size: int, least: int) -> list[Re
         if error is not None:
             raise error
     return [result for result, _ in finished]
-
-
-def in_blocks(work: Callable[[slice], Result], size: int, block: int) -> list[Result]:
-    """Like `spread`, in slices of `block` that do not depend on how many threads there are."""
-    if size <= block:
-        return [work(slice(0, size))]
-    blocks = [slice(start, start + block) for start in range(0, size, block)]
-    shares = spread(lambda start, stop: list(map(work, blocks[start:stop])), len(blocks), 1)
-    return [result for share in shares for result in share]

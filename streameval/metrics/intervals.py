@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from streameval.forks import import_late
 from streameval.metrics import curves
 from streameval.metrics.arithmetic import TINY, add_up, divide, mean, sum_into
 from streameval.metrics.ratios import ClassOutcomes, Formula
@@ -22,9 +23,7 @@ MANY_CLASSES = 5
 
 
 def normal_quantile(level: float) -> float:
-    from statistics import NormalDist  # Slow to import.
-
-    return -NormalDist().inv_cdf((1 - level) / 2)
+    return -import_late("statistics").NormalDist().inv_cdf((1 - level) / 2)
 
 
 def effective_rows(values: Array) -> Array:
@@ -79,7 +78,7 @@ def resampled(
     draws: int = 4000,
 ) -> tuple[float, float]:
     """Each cell has `weight` and effective `rows`. One more row, of weight `extra`, may fall in any cell."""
-    random = np.random.default_rng(0)
+    random = import_late("numpy.random").default_rng(0)
     count = min(draws, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
     scale, z = divide(weight, rows, 0), normal_quantile(level)
 

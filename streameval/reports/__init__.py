@@ -2,29 +2,27 @@
 
 from typing import Any
 
+from streameval.forks import import_late
 from streameval.snapshots.display import Displayable
 
 
 class _LazyRenderer:
     def text(self, subject: Displayable) -> str:
-        from streameval.reports import contents, text
-
-        return text.render(contents.report(subject, False))
+        return _module("text").render(_module("contents").report(subject, False))
 
     def notebook(self, subject: Displayable) -> str:
-        from streameval.reports import html
-
-        return f"<style>{html.STYLE}</style>{html.fragment(subject)}"
+        return f"<style>{_module('html').STYLE}</style>{_module('html').fragment(subject)}"
 
     def page(self, subject: Displayable, title: str) -> str:
-        from streameval.reports import html
-
+        html = _module("html")
         return html.page(html.fragment(subject), title).encode("ascii", "xmlcharrefreplace").decode()
 
     def plot(self, subject: Displayable, ax: Any, *args: Any) -> Any:
-        from streameval.reports import plots
+        return _module("plots").plot(subject, ax, *args)
 
-        return plots.plot(subject, ax, *args)
+
+def _module(name: str) -> Any:
+    return import_late(f"{__name__}.{name}")
 
 
 Displayable._renderer = _LazyRenderer()

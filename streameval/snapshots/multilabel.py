@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streameval.kernels.multilabel import IGNORED, TRUE_NEGATIVE
 from streameval.metrics import intervals, ratios
 from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
 from streameval.metrics.ratios import ClassOutcomes, Formula
@@ -20,11 +21,11 @@ from streameval.snapshots.registry import SHARE, Metric, Query, metric
 from streameval.snapshots.resampling import DRAWS, MAX_CANDIDATES, interval_from_table, reweighted
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
+from streameval.state.runs import sum_runs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-IGNORED = 0  # As a coordinate of `cells`; then fp, fn and tp.
 NEED_TRUE_NEGATIVES = ("specificity", "npv", "fpr")
 
 
@@ -89,14 +90,12 @@ class MultilabelSnapshot(PerClassSnapshot):
             return self._other_table
         shape = len(self._classes.labels), 4, 3 if self._weighted else 1
         table = np.zeros(shape, np.float64 if self._weighted else np.int64)
-        table[self._cells.coords] = self._cells.values
-        with np.errstate(over="ignore", invalid="ignore"):  # Squares may be infinite.
-            total = self._rows.values.sum(0)
-            rest = total - table.sum(1)
-        if self._weighted:  # What subtraction leaves of nothing is rounding.
-            rest = np.where((rest[:, :1] > 0) & (rest > 0), rest, 0)
-            rest[:, 1] *= rest[:, 1] > 1e-15 * self._rows.weight.sum()
-        table[:, 0] = rest
+        are_runs = self._cells.coords[1] >= TRUE_NEGATIVE
+        (coords, values), ((firsts, outcomes), runs) = self._cells.take(~are_runs), self._cells.take(are_runs)
+        table[coords] = values
+        weighted = sum_runs(firsts, outcomes - TRUE_NEGATIVE, runs, len(table))
+        # The true negatives of unweighted rows are not stored: they are the rows that are left.
+        table[:, 0] = weighted + np.maximum(self.count - table[:, :, 0].sum(1) - weighted[:, 0], 0)[:, None]
         return table
 
     @lazy

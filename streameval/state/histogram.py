@@ -1,39 +1,40 @@
 """The table that scores are added to. Its bins may be too fine until they are read: see `coarsening`."""
 
+import operator
 from functools import reduce
 
 import numpy as np
 
-from streameval import kernels
+from streameval.kernels import curves
+from streameval.kernels.keys import extent
 from streameval.kernels.threads import spread
 from streameval.state.entries import Array, Entries
-from streameval.state.keys import power_of_two
+from streameval.state.keys import _hash_arrays, power_of_two
 from streameval.state.layout import TableSpec
 from streameval.state.ranges import Range, RangeCounts
 from streameval.state.score_keys import to_keys
-from streameval.state.table import Cells, Operation, Table, as_counted
+from streameval.state.table import Addition, Operation, Table, add_rows
 
-_SERIES = 128  # In a column: 2 outcomes, 64 shifts.
 _RANGES_PAY_FROM, GUESSES_PAY_FROM = 2**14, 2**17  # Rows.
 _SAMPLE = 2048
 
 
 class Histogram(Table):
-    """Takes `Cells((scores, outcomes))`: matrices with a row a row. An outcome over 1 is not counted."""
+    """Its cells are (scores, outcomes), with one matrix row per input row. An outcome over 1 is skipped."""
 
     dense: RangeCounts | None  # type: ignore[assignment]
 
     def __init__(self, spec: TableSpec) -> None:
-        super().__init__(spec, credit=0)
+        super().__init__(spec, free_cells=0)
         self.max_bins, self.folded, self.columns = spec.max_bins, spec.folded, spec.shape[0] or 0
-        self.shape = self.columns * _SERIES, 2**64
+        self.shape = (2**64,)
         self._shifts = np.zeros((1, self.columns, 2), np.uint8)
         self._range_size = power_of_two(max(256, 4 * min(self.max_bins, 2**18)))
         self._samples = [np.zeros(0, np.int64)] * 2  # Of each outcome's keys, sorted.
 
     @property
-    def clutter(self) -> int:
-        return super().clutter + (len(self.hashed.interner) if self.hashed else 0)
+    def possible_repeats(self) -> int:
+        return super().possible_repeats + (len(self.hashed.interner) if self.hashed else 0)
 
     def shifts(self, last_slot: int) -> Array:
         """Lower bounds on the shift, by slot, column and outcome."""
@@ -50,29 +51,37 @@ class Histogram(Table):
             self._samples = [np.sort(keys[outcomes == outcome]) for outcome in (0, 1)]
 
     def pieces(self) -> list[Entries]:
-        return list(map(_unpack, super().pieces()))
+        return list(map(self._unpack, super().pieces()))
 
-    def stage(
-        self, slots: int | Array, shape: tuple[int, ...], cells: Cells, weights: Array | None
-    ) -> list[Operation]:
-        scores, outcomes = cells.coords[0].ravel(), cells.coords[1].ravel()
+    def _unpack(self, piece: Entries) -> Entries:
+        series, bins = piece.coords
+        (slots, columns), shifts = np.divmod(series >> 7, self.columns), series & 63
+        return Entries((slots, columns, series >> 6 & 1, bins << shifts, shifts), piece.values)
+
+    def compile_kernels(self, columns: tuple[Array, ...], weighted: bool, may_grow: bool) -> None:
+        super().compile_kernels(columns, weighted, may_grow=True)
+        scores, outcomes, none = columns[0][:0].ravel(), columns[1][:0].ravel(), np.zeros(0, np.int64)
+        curves.intern(scores, outcomes, True, 0, none, self._shifts, *_hash_arrays(1), none, 0)
+        if self.columns == 1:
+            curves.locate(scores, outcomes, True, np.zeros(6, np.int64), 0, none)
+
+    def stage(self, shape: tuple[int, ...], addition: Addition) -> list[Operation]:
+        (scores, outcomes), slots, weights = map(np.ravel, addition.cells), addition.slots, addition.weights
         operations: list[Operation] = []
-        self.prepare_for(weights)
-        hashed = self.hashed_for(self.shape)
+        if weights is not None:
+            self.allow_weights()
+        hashed, no_slots = self.hashed_for(self.shape), np.zeros(0, np.int64)
         if isinstance(slots, int):
-            where: tuple[int, Array | None, Array] = slots, None, self.shifts(slots)[slots : slots + 1]
+            where = slots, no_slots, self.shifts(slots)[slots : slots + 1]
         else:
-            where = 0, slots, self.shifts(kernels.tables.extent(slots)[1])
-        is_large = self.columns == 1 and len(scores) >= _RANGES_PAY_FROM
-        if isinstance(slots, int) and is_large and outcomes.max() < 2:
+            where = 0, slots, self.shifts(extent(slots)[1])
+        if isinstance(slots, int) and self.columns == 1 and len(scores) >= _RANGES_PAY_FROM:
             operations, shifts, rest = self._stage_ranges(slots, scores, outcomes, weights)
             scores, outcomes, weights = scores[rest], outcomes[rest], _some(weights, rest)
-            where = slots, None, shifts.reshape(1, 1, 2)
-        numbers = hashed.interner.run(
-            kernels.curves.intern, len(scores), scores, outcomes, self.folded, *where
-        )
+            where = slots, no_slots, shifts.reshape(1, 1, 2)
+        numbers = hashed.interner.run(curves.intern, len(scores), scores, outcomes, self.folded, *where)
         weights = weights if weights is None or self.columns == 1 else weights.repeat(self.columns)
-        return [*operations, self.addition(self.hashed_for(self.shape).values, numbers, weights)]
+        return [*operations, add_rows(self.hashed_for(self.shape).values, numbers, weights)]
 
     def ranges_for(self, slot: int) -> RangeCounts:
         """The ranges that stay between batches. They are empty until bins have been found too fine."""
@@ -98,7 +107,7 @@ class Histogram(Table):
             held = self.ranges_for(slot)
             cells = held.locate(scores, outcomes, self.folded)
             rest = (cells == held.elsewhere).nonzero()[0]
-            return [self.addition(held.values, cells, weights)], shifts, rest
+            return [add_rows(held.values, cells, weights)], shifts, rest
         guesses = [self._guess_range(scores, outcomes, outcome, int(shifts[outcome])) for outcome in (0, 1)]
         if not any(guess.is_somewhere for guess in guesses):
             return [], shifts, slice(None)
@@ -121,13 +130,13 @@ class Histogram(Table):
         outside, size = np.empty(len(scores), bool), 2 * self._range_size + 1
 
         def count(start: int, stop: int) -> Array:
-            counts = np.zeros((size, 1), np.int32) if weights is None else self._zeros(size)
+            counts = self._zeros(size)
             own = RangeCounts(slot, ranges, counts)
             for first in range(start, stop, GUESSES_PAY_FROM):
                 rows = slice(first, min(first + GUESSES_PAY_FROM, stop))
                 cells = own.locate(scores[rows], outcomes[rows], self.folded)
                 np.equal(cells, own.elsewhere, outside[rows])
-                kernels.tables.add_rows(cells, _some(weights, rows), as_counted(counts))
+                operator.call(*add_rows(counts, cells, _some(weights, rows)))
             return counts
 
         total = reduce(np.add, spread(count, len(scores), GUESSES_PAY_FROM))
@@ -146,9 +155,3 @@ class Histogram(Table):
 
 def _some(weights: Array | None, rows: Array | slice) -> Array | None:
     return None if weights is None else weights[rows]
-
-
-def _unpack(piece: Entries) -> Entries:
-    slots, series, bins = piece.coords
-    shifts = series & 63
-    return Entries((slots, series >> 7, series >> 6 & 1, bins << shifts, shifts), piece.values)

@@ -1,6 +1,6 @@
 """Keys as small integers: one index type serves learnt labels and groups."""
 
-import math
+import functools
 import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -8,65 +8,81 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval import kernels
+from streameval.kernels import keys as kernels
 from streameval.state.entries import Array
 
+_NO_MAJOR = np.zeros(1, np.int64)
 
-class Column(NamedTuple):
-    """One key a row: the integers in `codes` themselves, or positions in `keys`.
 
-    A `tight` column lists no key that no row has.
-    """
+class Column:
+    """Values of any type, as positions in `keys`. A `tight` column lists no key that no row has."""
+
+    __slots__ = ("codes", "keys", "shape", "tight")
+    dtype = np.dtype([("key", object)])  # No array has it.
+
+    def __init__(self, codes: Array, keys: Sequence[Any], tight: bool = True) -> None:
+        self.codes, self.keys, self.shape, self.tight = codes, keys, codes.shape, tight
+
+    def __getitem__(self, rows: Any) -> "Column":
+        return Column(self.codes[rows], self.keys, tight=False)
+
+    def reshape(self, shape: tuple[int, ...]) -> "Column":
+        return Column(self.codes.reshape(shape), self.keys, self.tight)
+
+
+class Distinct(NamedTuple):
+    """The keys that occur, and each row's position among them."""
 
     codes: Array
-    keys: Sequence[Any] | None = None
-    tight: bool = True
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.codes.shape
-
-    def distinct(self) -> tuple[Array, Sequence[Any]]:
-        """The keys that occur, and each row's position among them. The column must be flat."""
-        if self.keys is None:
-            interner = Interner()
-            codes = interner.number(self.codes)
-            return codes, interner.pairs()[1].tolist()
-        if self.tight:
-            return self.codes, self.keys
-        codes, examples = tighten(self.codes, len(self.keys))
-        return codes, [self.keys[code] for code in self.codes.take(examples).tolist()]
+    keys: Sequence[Any]
 
 
 class Texts(list[str]):
     """Keys that are known to be valid strings."""
 
 
-def look_up(codes: dict[Any, int], keys: Sequence[Any]) -> bytes:
-    """Each key's code as an int32, in half the time of np.fromiter. Raises KeyError."""
+def distinct(values: Array | Column) -> Distinct:
+    """Of a column or of integers. The codes are flat."""
+    if not isinstance(values, Column):
+        interner = Interner()
+        return Distinct(interner.number(to_int64(values)), interner.pairs()[1].tolist())
+    if values.tight:
+        return Distinct(values.codes.ravel(), values.keys)
+    codes, examples = tighten(to_int64(values.codes), len(values.keys))
+    return Distinct(codes, [values.keys[code] for code in values.codes.take(examples).tolist()])
+
+
+def to_int64(integers: Array) -> Array:
+    """Flat. With one type, the kernels for keys are compiled once."""
+    return integers.astype(np.int64, copy=False).ravel()
+
+
+def look_up(codes: dict[Any, int], keys: Sequence[Any]) -> Array:
+    """Each key's code, in half the time of np.fromiter. Raises KeyError."""
     found = operator.itemgetter(*keys)(codes) if len(keys) > 1 else [codes[key] for key in keys]
-    return struct.pack(f"{len(keys)}i", *found)
+    return np.frombuffer(struct.pack(f"{len(keys)}q", *found), np.int64)
 
 
 def tighten(codes: Array, count: int) -> tuple[Array, Array]:
     """Codes below `count`, renumbered in order without gaps, and a row for each."""
     examples = np.full(count, -1)
-    kernels.tables.find_examples(codes, examples)
+    kernels.find_examples(codes, examples)
     used = examples >= 0
-    return (
-        (codes, examples)
-        if used.all()
-        else (translate(codes, np.maximum(used.cumsum() - 1, 0)), examples[used])
-    )
+    return (codes, examples) if used.all() else (translate(codes, used.cumsum() - 1), examples[used])
 
 
-def translate(codes: Array, table: Array) -> Array:
-    """`table[codes]`, without np.take's widening of the codes."""
-    if len(codes) > 16 * len(table) and (table == np.arange(len(table))).all():
-        return codes
-    out = np.empty(len(codes), np.int32)
-    kernels.tables.translate(codes, table.astype(np.int32, copy=False), out)
+def translate(codes: Array, table: Array, first: int = 0) -> Array:
+    """`table[codes - first]`, several times sooner. Codes beyond either end get the last item."""
+    out = np.empty(codes.size, np.int64)
+    kernels.translate(codes.ravel(), first, table, out)
     return out
+
+
+@functools.cache
+def compile_kernels() -> None:
+    """Which of them a batch needs depends on its values, so all are compiled before the first."""
+    codes = Interner().number(_NO_MAJOR)
+    kernels.extent(translate(tighten(codes, 1)[0], codes))
 
 
 class Interner:
@@ -87,22 +103,13 @@ class Interner:
         stored = self.arrays[1][1 : len(self) + 1]
         return stored[:, 0].copy(), stored[:, 1].copy()
 
-    def number(self, minors: Array, majors: Array | None = None) -> Array:
-        return self.run(kernels.tables.intern, len(minors), minors, majors)
-
-    def number_near(self, minors: Array, majors: Array | None = None) -> Array:
-        """The same, and sooner where the pairs are few and close together. Majors are not negative."""
-        low, high = kernels.tables.extent(minors)
-        shape = high - low + 1, 1 if majors is None else kernels.tables.extent(majors)[1] + 1
-        if math.prod(shape) > len(minors):
-            return self.number(minors, majors)
-        return self.run(
-            kernels.tables.intern_near, len(minors), minors, majors, low, np.zeros(shape, np.int32)
-        )
+    def number(self, minors: Array, majors: Array = _NO_MAJOR) -> Array:
+        """There is one major for each minor, or one for all."""
+        return self.run(kernels.intern, len(minors), minors, majors)
 
     def run(self, kernel: Callable[..., int], size: int, *arguments: Any) -> Array:
         """Run an interning kernel to the end, growing whenever it stops for room."""
-        numbers, done = np.empty(size, np.int32), 0
+        numbers, done = np.empty(size, np.int64), 0
         while (done := kernel(*arguments, *self.arrays, numbers, done)) < size:
             if done < 0:
                 raise ValueError("a string column's offsets point outside its data")
@@ -111,7 +118,7 @@ class Interner:
 
     def grow(self, capacity: int) -> None:
         arrays, (majors, minors) = _hash_arrays(capacity), self.pairs()
-        kernels.tables.intern(minors, majors, *arrays, np.empty(len(minors), np.int32), 0)
+        kernels.intern(minors, majors, *arrays, np.empty(len(minors), np.int64), 0)
         self.arrays = arrays
 
 
@@ -124,7 +131,8 @@ def _hash_arrays(capacity: int) -> tuple[Array, Array]:
 class KeyIndex:
     """Codes for keys, in order of learning. A key that nothing was counted for is never reported.
 
-    That allows a shortcut: while all keys are integers below `small`, each is its own code.
+    So learning changes nothing that can be seen, and while all keys are integers below `small`, each can be
+    its own code.
     """
 
     def __init__(self, keys: Sequence[Any], limit: int, small: int) -> None:
@@ -132,7 +140,7 @@ class KeyIndex:
         self._codes: dict[Any, int] | range = range(0)
         self._kinds: set[Any] = set()
         self.learn(keys)
-        self._ceiling = max(limit, len(self))
+        self._most = max(limit, len(self))  # Merging may have passed the limit.
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -142,39 +150,35 @@ class KeyIndex:
         return self._codes if isinstance(self._codes, range) else list(self._codes)
 
     @property
-    def own_codes(self) -> range | None:
-        """The keys, while each is its own code."""
-        return self._codes if isinstance(self._codes, range) else None
-
-    @property
     def is_full(self) -> bool:
-        return len(self._codes) > self._ceiling
+        return len(self._codes) > self._most
 
     @property
     def is_mixed(self) -> bool:
         return len(self._kinds) > 1
 
-    def codes(self, column: Column) -> Array:
-        if column.keys is None and self._covers(*kernels.tables.extent(column.codes)):
-            return column.codes
-        positions, keys = column.distinct()
-        return translate(positions, self.learn(keys))
+    def code_of(self, key: Any) -> int | None:
+        if isinstance(self._codes, range):
+            return key if type(key) is int and key in self._codes else None
+        return self._codes.get(key)
 
     def learn(self, keys: Sequence[Any]) -> Array:
+        """Each key's code."""
         if not keys:
             return np.zeros(0, np.int64)
         if isinstance(self._codes, range):
-            if kinds_of(keys) == {int} and None not in keys and self._covers(min(keys), max(keys)):
+            if set(map(type, keys)) == {int} and self.learn_range(min(keys), max(keys)):
                 return np.array(keys, np.int64)
             self._codes = dict(zip(self._codes, self._codes, strict=True))
         codes = self._codes
         try:
-            return np.frombuffer(look_up(codes, keys), np.int32)
+            return look_up(codes, keys)
         except KeyError:
             self._kinds |= kinds_of(keys)
             return np.array([codes.setdefault(key, len(codes)) for key in keys], np.int64)
 
-    def _covers(self, low: int, high: int) -> bool:
+    def learn_range(self, low: int, high: int) -> bool:
+        """Make the integers from `low` to `high` their own codes, if they can be."""
         if not isinstance(self._codes, range) or low < 0 or high >= self._small:
             return False
         if high >= len(self._codes):

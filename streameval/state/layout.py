@@ -1,5 +1,7 @@
-"""The shape of what one leaf counts, with the window and grouping around it."""
+"""The shape of what one kind counts, with the window and grouping around it."""
 
+import functools
+import math
 from typing import NamedTuple
 
 MAX_ROWS = 2**62
@@ -18,9 +20,19 @@ class TableSpec(NamedTuple):
     max_bins: int = 0
     folded: bool = False
 
+    @property
+    def cells(self) -> int:
+        return math.prod(self.live_shape())
+
+    @functools.lru_cache(256)  # noqa: B019 (a spec is a few numbers)
+    def live_shape(self, learnt_labels: int = 0) -> tuple[int, ...]:
+        """The shape in which a row's cell is a flat position. Axes are cut so that it fits an int64."""
+        longest = 2 ** (62 // len(self.shape))
+        return tuple([learnt_labels if size is None else min(size, longest) for size in self.shape])
+
 
 class Steps(NamedTuple):
-    """A window: it has at most `kept` occupied steps of `length` microseconds, or rows."""
+    """A window of `kept` steps, each of `length` microseconds or rows."""
 
     length: int
     kept: int

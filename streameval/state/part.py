@@ -1,216 +1,260 @@
-"""The changing state of one leaf: tallies that were merged in, and tables that updates add to."""
+"""The changing state of one kind within a nesting: tallies merged in, and tables that rows are added to."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from streameval.kernels.keys import extent
 from streameval.state.entries import Array, Entries, concatenate, starts_of_runs, sum_by
 from streameval.state.histogram import Histogram
-from streameval.state.keys import Column, Interner, KeyIndex, power_of_two
+from streameval.state.keys import Interner, KeyIndex, power_of_two
 from streameval.state.layout import MAX_ROWS, Layout
-from streameval.state.table import MAX_DENSE_CELLS, Cells, Operation, Table
-from streameval.state.tally import Tally, combine, drop_unused_keys, owners_of
+from streameval.state.log import Log, LogType
+from streameval.state.table import ALWAYS_DENSE_CELLS, MAX_DENSE_CELLS, Addition, Operation, Slots, Table
+from streameval.state.tally import Tally, combine, drop_unused_keys, may_expire, owners_of
+
+# From some rows of a log, their slots and their weights, to what each table gets.
+Additions = Callable[[Log, slice, Slots, Array | None], Sequence[Addition]]
 
 _SMALL_LABELS = 2**10  # Their square fits a dense table.
 _SMALL_GROUPS = 2**14
 _SPARE_ENTRIES = 2**15
 _SPARE_SLOTS = 8
-
-
-class Reading(NamedTuple):
-    """A checked batch of `size` rows. `steps` and `groups` hold one value a row, or one for all."""
-
-    size: int
-    tables: Sequence[Cells]
-    weights: Array | None
-    steps: int | Array = 0
-    groups: Column | None = None
-    columns: int = 0
+_ENTRIES_PER_TALLY = 64  # Summing one more tally takes about as long as so many entries.
 
 
 class Part:
-    """Not thread-safe. `scratch` parts live for one large batch, and get no dense block for free."""
+    """Not thread-safe. A `temporary` part lives for one batch, and gets no large dense block for free.
 
-    def __init__(self, layout: Layout, base: Tally, scratch: bool = False) -> None:
-        self.layout, self._scratch = layout, scratch
-        self._merged = [base] if base.tables[0].size else []
-        self._base_size, self._merged_size = base.size, 0
+    The `stage_` methods learn keys and make room. Nothing is counted until the operations they return run.
+    """
+
+    def __init__(self, layout: Layout, tallies: Sequence[Tally] = (), temporary: bool = False) -> None:
+        self.layout, self._temporary = layout, temporary
+        self._merged = [tally for tally in tallies if tally.tables[0].size]
+        self._base_size = self._merged[0].size if self._merged else 0
+        self._merged_size = _cost_of(self._merged[1:])
         self._merged_rows: float | None = None
+        self._staged_rows = 0.0
+        # Indexes and tables are made when needed, so that loading is cheap.
         self._indexes: tuple[KeyIndex, KeyIndex] | None = None
         self._tables: list[Table] = []
         self._slots = Interner() if layout.steps else None
         self._most_slots = 0
-        self._seen = np.zeros(1, np.int64)  # For a window of rows: how many each owner has had.
-        self._staged_rows = 0.0
-        self.columns = 0
-        self.spare_keys = 0, 0  # A scratch part may meet as many keys as merging has given its owner.
+        self._rows_seen: Array | None = None
+        self._earlier: Part | None = None
+        self._score_columns = 0
+        self.unpublished: list[Tally] | None = None  # While there is a publisher: all but the tables' rows.
 
     @property
     def indexes(self) -> tuple[KeyIndex, KeyIndex]:
-        """Of labels and groups. Like the tables, they are made when needed, so that loading is cheap."""
+        """Of labels and groups."""
         if self._indexes is None:
             labels, groups = self._merged[0][1:3] if self._merged else ((), ())
-            self._indexes = (
+            indexes = (
                 KeyIndex(labels, self.layout.max_labels, _SMALL_LABELS),
                 KeyIndex(groups, self.layout.max_groups, _SMALL_GROUPS),
             )
+            _learn_keys(indexes, self._merged[1:])
+            self._indexes = indexes
         return self._indexes
+
+    @property
+    def key_counts(self) -> tuple[int, int]:
+        """At least as many as there are labels and groups. It changes nothing, so it needs no lock."""
+        if (indexes := self._indexes) is not None:
+            return len(indexes[0]), len(indexes[1])
+        keys = [(tally.labels, tally.groups) for tally in self._merged] or [((), ())]
+        labels, groups = (len(set().union(*own)) for own in zip(*keys, strict=True))
+        return labels, groups
 
     @property
     def tables(self) -> list[Table]:
         if not self._tables:
-            credit = 2**14 if self._scratch else 2**17 if self.layout.max_groups else 2 * MAX_DENSE_CELLS
-            tables = [
-                Histogram(spec) if spec.max_bins else Table(spec, credit) for spec in self.layout.tables
-            ]
+            free = 0 if self._temporary else 2**17 if self.layout.max_groups else 2 * MAX_DENSE_CELLS
+            tables = [Histogram(spec) if spec.max_bins else Table(spec, free) for spec in self.layout.tables]
             self._resume(self._merged[0] if self._merged else Tally.empty(self.layout), tables)
             self._tables = tables
         return self._tables
 
     def _resume(self, base: Tally, tables: list[Table]) -> None:
-        """Take from `base` what further counting depends on: row numbers and histogram shifts."""
-        layout, rows = self.layout, base.tables[0]
-        group_codes = self.indexes[1].learn(base.groups) if layout.max_groups else np.zeros(1, np.int64)
-        if layout.steps and layout.steps.by_rows and rows.size:
-            owners = np.concatenate([owners_of(layout, rows), base.expired.coords[0]])
-            owners = group_codes.take(owners) if layout.steps.by_group else owners
-            self._seen = sum_by(owners, np.concatenate([rows.rows, base.expired.rows]), owners.max() + 1)
+        """Let histograms start from the bins of `base`, and allow for as many slots as it has."""
+        layout = self.layout
         for table, entries in zip(tables, base.tables, strict=True):
             if isinstance(table, Histogram) and entries.coords[-1].any():
                 coarse = entries.take(starts_of_runs(*entries.coords[:-2]) & (entries.coords[-1] > 0))
                 leading = coarse.coords[: layout.leading_axes]
-                groups = group_codes.take(leading[-1]) if layout.max_groups else 0
-                table.resume(self.slots(leading[0] if layout.steps else 0, groups), coarse, entries)
+                groups = self.indexes[1].learn(base.groups).take(leading[-1]) if layout.max_groups else 0
+                table.resume(self._slots_of(leading[0] if layout.steps else 0, groups), coarse, entries)
         if self._slots is not None:
-            occupied = np.count_nonzero(starts_of_runs(*rows.coords[: layout.leading_axes]))
+            occupied = np.count_nonzero(starts_of_runs(*base.tables[0].coords[: layout.leading_axes]))
             self._most_slots = len(self._slots) + int(occupied) + _SPARE_SLOTS
 
-    def slot(self, step: int, group: int) -> int:
-        return (
-            group if self._slots is None else int(self._slots.number(np.array([step]), np.array([group]))[0])
-        )
+    @property
+    def rows_seen(self) -> Array:
+        """For a window of rows: how many the stream has had, or by its code each group that has a window."""
+        if self._rows_seen is None:
+            owners, rows = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
+            for tally in self._merged:
+                own = np.concatenate([owners_of(self.layout, tally.tables[0]), tally.expired.coords[0]])
+                owners.append(self.indexes[1].learn(tally.groups).take(own) if self._by_group else own)
+                rows += tally.tables[0].rows, tally.expired.rows
+            if self._earlier is not None:
+                seen, keys = self._earlier.rows_seen, self._earlier.indexes[1].keys
+                own = seen.nonzero()[0]
+                owners.append(
+                    self.indexes[1].learn([keys[at] for at in own.tolist()]) if self._by_group else own
+                )
+                rows.append(seen[own])
+            self._rows_seen = sum_by(
+                np.concatenate(owners), np.concatenate(rows), max(own.max(initial=0) for own in owners) + 1
+            )
+        return self._rows_seen
 
-    def slots(self, steps: int | Array, groups: int | Array) -> int | Array:
-        if self._slots is None:
-            return groups
-        if isinstance(steps, int) and isinstance(groups, int):
-            return self.slot(steps, groups)
-        if isinstance(groups, int) and not groups:
-            return self._slots.number_near(steps)  # type: ignore[arg-type]
-        size = len(groups if isinstance(steps, int) else steps)  # type: ignore[arg-type]
-        return self._slots.number_near(
-            *(np.full(size, v) if isinstance(v, int) else v for v in (steps, groups))
-        )
+    @property
+    def _by_group(self) -> bool:
+        return self.layout.steps is not None and self.layout.steps.by_group
 
-    def shape(self, table: int) -> tuple[int, ...]:
-        shape = self.layout.tables[table].shape
-        if not self.layout.max_labels:
-            return shape  # type: ignore[return-value]
-        return (power_of_two(max(len(self.indexes[0]), 2)),) * len(shape)
+    def new_log(self, kind: LogType, capacity: int, weighted: bool, timed: bool) -> Log:
+        """Every kernel that its rows will need is compiled now, so that no later call waits for one."""
+        layout, log = self.layout, Log(self.layout, kind, capacity, self.indexes)
+        if weighted:
+            log.weights = np.empty(capacity)
+        if timed and layout.steps and not layout.steps.by_rows:
+            log.steps = np.empty(capacity, np.int64)
+        for table, spec in zip(self.tables, layout.tables, strict=True):
+            may_grow = layout.leading_axes or layout.max_labels or spec.cells > ALWAYS_DENSE_CELLS
+            table.compile_kernels(log.arrays[1:], weighted, bool(may_grow))
+        return log
 
-    def stage(self, reading: Reading) -> list[Operation]:
-        """Learn keys and make room. Nothing is counted until the returned operations run."""
-        if not reading.size:
+    def stage_log(self, log: Log, rows: slice, additions: Additions) -> list[Operation]:
+        cells, window = log.arrays[0][rows], self.layout.steps
+        if not len(cells) or (cells[0] < 0 and cells.max() < 0):
             return []
-        tables, steps, groups = self.tables, reading.steps, 0
-        operations: list[Operation] = []
-        if reading.groups is not None:
-            codes = self.indexes[1].codes(reading.groups)
-            groups = int(codes[0]) if len(codes) == 1 else codes  # type: ignore[assignment]
-        if self.layout.steps and self.layout.steps.by_rows:
-            numbers, seen = self._row_numbers(reading.size, groups if self.layout.steps.by_group else 0)
-            steps = numbers // self.layout.steps.length
-            operations.append((setattr, self, "_seen", seen))
-        if reading.columns > self.columns:
-            self.indexes[0].learn(range(reading.columns))
-            operations.append((setattr, self, "columns", reading.columns))
-        slots = self.slots(steps, groups)
-        for index, cells in enumerate(reading.tables):
-            if self.layout.max_labels:
-                cells = Cells(tuple(map(self.indexes[0].codes, cells.coords)), amounts=cells.amounts)
-            operations += tables[index].stage(slots, self.shape(index), cells, reading.weights)
+        tables, operations = self.tables, self._stage_score_columns(log.type.score_columns)
+        groups = 0 if log.groups is None else _one_if_alike(log.groups[rows])
+        if window and window.by_rows:
+            numbers, seen = self._row_numbers(cells >= 0, groups if window.by_group else 0)
+            steps = _one_if_alike(numbers // window.length)
+            operations.append((setattr, self, "_rows_seen", seen))
+        else:
+            steps = log.steps if isinstance(log.steps, int) else _one_if_alike(log.steps[rows])
+        added = additions(log, rows, self._slots_of(steps, groups), _some(log.weights, rows))
+        for table, spec, addition in zip(tables, self.layout.tables, added, strict=True):
+            operations += table.stage(spec.live_shape(log.side), addition)
         return operations
 
-    def _row_numbers(self, size: int, owners: int | Array) -> tuple[Array, Array]:
-        """Each row's number in its owner's stream, and how many rows each owner will then have had."""
-        seen = np.zeros(max(len(self._seen), int(np.max(owners)) + 1), np.int64)
-        seen[: len(self._seen)] = self._seen
-        if isinstance(owners, int):
-            seen[owners] += size
-            return np.arange(seen[owners] - size, seen[owners]), seen
-        added, order = np.bincount(owners, minlength=len(seen)), np.argsort(owners, kind="stable")
-        numbers = np.empty(size, np.int64)
-        numbers[order] = np.arange(size) + (seen - added.cumsum() + added).repeat(added)
-        return numbers, seen + added
+    def stage_counts(self, counts: Array, step: int, group: int) -> list[Operation]:
+        """For the number of rows in every cell of the only table. Learnt labels are 0, 1, 2 and so on."""
+        table, spec, slot = self.tables[0], self.layout.tables[0], self._slots_of(step, group)
+        assert isinstance(slot, int)
+        if not self.layout.max_labels:
+            return table.stage_block(slot, spec.live_shape(), counts)
+        cells, classes = counts.nonzero()[0], math.isqrt(len(counts))
+        truth, pred = self.indexes[0].learn(range(classes))[np.stack(np.divmod(cells, classes))]
+        side = power_of_two(len(self.indexes[0]))
+        addition = Addition(truth * side + pred, slot, amounts=counts[cells, None])
+        return self._stage_score_columns(classes * bool(len(cells))) + table.stage((side, side), addition)
 
     def stage_merge(self, tallies: Sequence[Tally]) -> list[Operation]:
-        """Like `stage`, for canonical tallies."""
+        """For canonical tallies."""
         tallies = [tally for tally in tallies if tally.tables[0].size]
         if self.layout.max_labels or self.layout.max_groups:
-            for tally in tallies:
-                self.indexes[0].learn(tally.labels)
-                self.indexes[1].learn(tally.groups)
-        size, rows = sum(tally.size for tally in tallies), sum(tally.rows for tally in tallies)
-        self._staged_rows = self.merged_rows + rows
-        return [
-            (setattr, self, "_merged_rows", self._staged_rows),
-            (setattr, self, "_merged_size", self._merged_size + size + 64 * len(tallies)),
-            (self._merged.extend, tallies),
-        ]
-
-    @property
-    def merged_rows(self) -> float:
+            _learn_keys(self.indexes, tallies)
         if self._merged_rows is None:
             self._merged_rows = sum(tally.rows for tally in self._merged)
-        return self._merged_rows
+        self._staged_rows = self._merged_rows + sum(tally.rows for tally in tallies)
+        sizes = {"_merged_rows": self._staged_rows, "_merged_size": self._merged_size + _cost_of(tallies)}
+        lists = [self._merged] if self.unpublished is None else [self._merged, self.unpublished]
+        return [(vars(self).update, sizes | {"_rows_seen": None}), *((own.extend, tallies) for own in lists)]
 
-    @property
-    def key_counts(self) -> tuple[int, int]:
-        labels, groups = self._indexes or (self._merged[0][1:3] if self._merged else ((), ()))
-        return len(labels), len(groups)
+    def _stage_score_columns(self, columns: int) -> list[Operation]:
+        return [(setattr, self, "_score_columns", columns)] if columns > self._score_columns else []
 
-    def is_doubtful(self, merging: bool) -> bool:
-        """Whether what was staged might break a rule. Only the counts can tell if it does."""
+    def _slots_of(self, steps: int | Array, groups: int | Array) -> Slots:
+        if self._slots is None:
+            return groups
+        each_step = np.atleast_1d(steps) if isinstance(groups, int) else np.broadcast_to(steps, len(groups))
+        slots = self._slots.number(each_step.ravel(), np.atleast_1d(groups))
+        return int(slots[0]) if isinstance(steps, int) and isinstance(groups, int) else slots
+
+    def _row_numbers(self, counted: Array, owners: int | Array) -> tuple[Array, Array]:
+        """Each row's number in its owner's stream, and how many rows each owner will then have had."""
+        seen = np.zeros(max(len(self.rows_seen), int(np.max(owners)) + 1), np.int64)
+        seen[: len(self.rows_seen)] = self.rows_seen
+        if isinstance(owners, int):
+            numbers = counted.cumsum() + (seen[owners] - 1)
+            seen[owners] = numbers[-1] + 1
+            return numbers, seen
+        added, order = np.bincount(owners[counted], minlength=len(seen)), np.argsort(owners, kind="stable")
+        numbers = np.empty(len(owners), np.int64)
+        numbers[order] = counted[order].cumsum() - 1 + (seen - added.cumsum() + added)[owners[order]]
+        return numbers, seen + added
+
+    def may_exceed_limits(self, merging: bool = False) -> bool:
+        """With what was staged. An index may hold keys without rows, so only the counts can tell for sure."""
         for index in self._indexes or ():
             if index.is_mixed or (index.is_full and not merging):
                 return True
         return merging and self._staged_rows >= MAX_ROWS
 
     @property
-    def _most_entries(self) -> int:
+    def needs_compaction(self) -> bool:
         """Repeats and old steps may double the state before it is summed, so that summing stays linear."""
-        return 5 * self._base_size // 4 + _SPARE_ENTRIES - self._merged_size
-
-    @property
-    def is_cluttered(self) -> bool:
-        clutter = 0
+        repeats = self._merged_size
         for table in self._tables:
-            clutter += table.clutter
-        return clutter > self._most_entries or (
-            self._slots is not None and len(self._slots) > self._most_slots
-        )
+            repeats += table.possible_repeats
+        too_many_slots = self._slots is not None and len(self._slots) > self._most_slots
+        return too_many_slots or repeats > 5 * self._base_size // 4 + _SPARE_ENTRIES
 
-    def rebuilt(self, tally: Tally | None = None) -> "Part":
-        part = Part(self.layout, self.freeze().total() if tally is None else tally, self._scratch)
-        part.spare_keys = self.spare_keys
+    def blank(self) -> "Part":
+        """An empty part that numbers keys and rows as this one does, to try a change on."""
+        part = Part(self.layout, temporary=True)
+        part._indexes, part._earlier = self.indexes, self
         return part
+
+    def continue_numbering(self, earlier: "Part") -> None:
+        """In a window of rows, let this part's rows follow those of another."""
+        self._earlier = earlier
+
+    def compacted(self, *added: Tally) -> "Part":
+        """A new part with all these counts, and the `added` ones, as one tally."""
+        frozen = self.freeze()
+        if self.unpublished is None:
+            total = frozen._replace(merged=[*self._merged, *added]).total()
+            part = Part(self.layout, [total], self._temporary)
+            part._earlier = self._earlier
+            return part
+        new = [frozen._replace(merged=[]).total(), *added]
+        part = Part(self.layout, [combine(self.layout, self._merged + new)])
+        part.unpublished = [combine(self.layout, self.unpublished + new)]
+        return part
+
+    def published(self) -> tuple["Part", Tally]:
+        """A new part with the same counts and none unpublished; and those that were. Costs what is new."""
+        assert self.unpublished is not None
+        counted = self.freeze()._replace(merged=[]).total()
+        tallies = [*self._merged, counted]
+        is_small = self._base_size < _SPARE_ENTRIES and counted.size
+        part = Part(self.layout, [combine(self.layout, tallies)] if is_small else tallies)
+        part.unpublished = []
+        return part, combine(self.layout, [*self.unpublished, counted])
+
+    def freeze_unpublished(self) -> "Frozen":
+        return self.freeze()._replace(merged=list(self.unpublished or ()))
 
     def freeze(self) -> "Frozen":
         """A copy of what can change, cheap enough to take under a lock. Its `total()` does the rest."""
-        layout, tables = self.layout, self._tables
-        if not tables:
-            return Frozen(layout, list(self._merged))
-        pieces = [table.pieces() for table in tables]
-        ordered = len(pieces) == len(pieces[0]) == 1 and tables[0].dense is not None
-        if ordered and not (self._merged or layout.max_labels or layout.leading_axes):
-            coords, values = pieces[0][0]
-            return Frozen(layout, [Tally((Entries(coords[1:], values),))] if len(values) else [])
-        labels, groups = (index.keys for index in self._indexes) if self._indexes else ((), ())
+        pieces = [table.pieces() for table in self._tables]
+        if not any(pieces):
+            return Frozen(self.layout, list(self._merged))
+        labels, groups = self.indexes
+        keys = Tally((), labels.keys, groups.keys, self._score_columns)
         slots = None if self._slots is None else self._slots.pairs()
-        return Frozen(
-            layout, list(self._merged), pieces, Tally((), labels, groups, self.columns), slots, ordered
-        )
+        in_order = len(pieces) == len(pieces[0]) == 1 and self._tables[0].dense is not None
+        return Frozen(self.layout, list(self._merged), pieces, keys, slots, in_order)
 
 
 class Frozen(NamedTuple):
@@ -219,27 +263,21 @@ class Frozen(NamedTuple):
     pieces: Sequence[list[Entries]] = ()
     keys: Tally = Tally(())
     slots: tuple[Array, Array] | None = None
-    ordered: bool = False
+    in_order: bool = False  # There is one piece, from a dense block.
 
     def total(self) -> Tally:
-        layout = self.layout
-        if not (self.pieces and any(piece.size for pieces in self.pieces for piece in pieces)):
-            if len(self.merged) < 2:
-                return self.merged[0] if self.merged else Tally.empty(layout)
-            return combine(layout, self.merged)
+        layout, merged = self.layout, self.merged
+        if not (self.pieces and any(piece.size for piece in self.pieces[0])):
+            if len(merged) > 1 or (merged and may_expire(layout, merged[0])):
+                return combine(layout, merged)
+            return merged[0] if merged else Tally.empty(layout)
+        if self.in_order and not (merged or layout.max_labels or layout.leading_axes):
+            return Tally((self._placed(self.pieces[0][0]),))
         tables = tuple(
             self._placed(concatenate(pieces or [Entries.empty(1 + len(spec.shape))]))
             for spec, pieces in zip(layout.tables, self.pieces, strict=True)
         )
-        counted = drop_unused_keys(layout, Tally(tables, *self.keys[1:]))
-        own_codes = not (
-            layout.steps or isinstance(self.keys.labels, list) or isinstance(self.keys.groups, list)
-        )
-        return (
-            counted
-            if self.ordered and own_codes and not self.merged
-            else combine(layout, [*self.merged, counted])
-        )
+        return combine(layout, [*merged, drop_unused_keys(layout, Tally(tables, *self.keys[1:]))])
 
     def _placed(self, entries: Entries) -> Entries:
         """With the step and the group in place of the slot."""
@@ -250,3 +288,22 @@ class Frozen(NamedTuple):
         elif self.layout.max_groups:
             return entries
         return Entries(tuple(coords), entries.values)
+
+
+def _learn_keys(indexes: tuple[KeyIndex, KeyIndex], tallies: Sequence[Tally]) -> None:
+    for tally in tallies:
+        indexes[0].learn(tally.labels)
+        indexes[1].learn(tally.groups)
+
+
+def _cost_of(tallies: Sequence[Tally]) -> int:
+    return sum(tally.size + _ENTRIES_PER_TALLY for tally in tallies)
+
+
+def _one_if_alike(values: Array) -> int | Array:
+    low, high = extent(values)
+    return low if low == high else values
+
+
+def _some(values: Array | None, rows: slice) -> Array | None:
+    return None if values is None else values[rows]

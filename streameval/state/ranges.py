@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streameval import kernels
+from streameval.kernels import curves
 from streameval.state.entries import Array, Entries, concatenate
 
 _NOWHERE = -(2**63)  # Only NaN would have a key in the range that starts here.
@@ -53,7 +53,7 @@ class Range(NamedTuple):
         bins, values = used + self.first, counts[used]
         if self.gap:
             bins += np.where(bins < 0, -1, 1) * (self.gap >> self.shift)
-        coords = np.full(len(used), slot), np.full(len(used), outcome * 64 + self.shift), bins
+        coords = np.full(len(used), (slot * 2 + outcome) * 64 + self.shift), bins
         return Entries(coords, values.astype(np.int64) if values.dtype.kind == "i" else values)
 
 
@@ -74,8 +74,8 @@ class RangeCounts(NamedTuple):
 
     def locate(self, scores: Array, outcomes: Array, folded: bool) -> Array:
         """Each score's row of `values`."""
-        cells = np.empty(len(scores), np.int32)
-        kernels.curves.locate(scores, outcomes, folded, np.ravel(self.ranges), self.elsewhere // 2, cells)
+        cells = np.empty(len(scores), np.int64)
+        curves.locate(scores, outcomes, folded, np.ravel(self.ranges), self.elsewhere // 2, cells)
         return cells
 
     def entries(self) -> Entries:

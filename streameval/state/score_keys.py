@@ -1,13 +1,15 @@
 """Scores as order-preserving int64 keys, and thresholds in the scores' own float type."""
 
 import bisect
+import functools
 import math
 from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
 
-from streameval.kernels import HALF_BITS, ZERO_GAP
+from streameval.kernels.curves import HALF_BITS, ZERO_GAP
+from streameval.kernels.rules import SCORE_RANGE
 from streameval.state.entries import Array
 
 Scale = Literal["probability", "logit", "raw"]
@@ -72,6 +74,12 @@ def round_up(values: Array, float_type: FloatType) -> Array:
         away_from_zero = np.where(narrow > 0, np.uint32(0xFFFF), np.uint32(0))
         narrow = ((narrow.view(np.uint32) + away_from_zero) & np.uint32(0xFFFF0000)).view(np.float32)
     return narrow.astype(np.float64) + 0.0
+
+
+@functools.cache
+def score_range(scale: Scale, float_type: FloatType) -> list[float]:
+    """Rounded inwards, so that comparing in the scores' own type is exact."""
+    return (round_up(np.array(SCORE_RANGE[scale]) * (1, -1), float_type) * (1, -1)).tolist()
 
 
 def bin_edges(keys: Array, shifts: Array, scale: Scale, float_type: FloatType) -> tuple[Array, Array]:

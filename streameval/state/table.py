@@ -1,4 +1,4 @@
-"""The table that updates add to: a dense block where that pays, and a hash table for the rest."""
+"""The table that rows are added to: a dense block where that pays, and a hash table for the rest."""
 
 import functools
 import math
@@ -6,27 +6,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval import kernels
+from streameval.kernels import tables as kernels
+from streameval.kernels.keys import extent
+from streameval.state import keys
 from streameval.state.entries import Array, Entries
 from streameval.state.keys import Interner, power_of_two
 from streameval.state.layout import TableSpec
 
 Operation = tuple[Any, ...]  # A C function and its arguments.
+Slots = int | Array  # One for all rows, or one per row.
 
 MAX_DENSE_CELLS = 2**21
-# A dense block must be cleared and scanned, so each row counted earns only so many of its cells.
-_CELLS_A_ROW = 32
-_FEW_CELLS = 1024
+ALWAYS_DENSE_CELLS = 2**14
+# Go dense only once there is one row per 32 cells: a dense block must be cleared and scanned.
+_CELLS_PER_ROW = 32
 
 
-class Cells(NamedTuple):
-    """What a batch adds to one table: the batch's rows, or the rows in `source`, one for each cell.
+class Addition(NamedTuple):
+    """Rows for one table. A cell is a flat position in the table's shape; a negative one adds nothing.
 
-    With `amounts`, those are added as they are, whatever the weights.
+    `sums` is a column of floats for each sum that the table keeps. `amounts` has the table's own columns,
+    and is added in place of one row per cell; then no cell may be repeated within a slot.
     """
 
-    coords: tuple[Any, ...]
-    source: Array | None = None
+    cells: Any
+    slots: Slots
+    weights: Array | None = None
+    sums: tuple[Array, ...] = ()
     amounts: Array | None = None
 
 
@@ -42,15 +48,15 @@ class Dense(NamedTuple):
 
     def entries(self) -> Entries:
         values = self.values
-        if len(values) < 2**14:
-            cells = values[:, 0].nonzero()[0]
+        if len(values) <= ALWAYS_DENSE_CELLS or values.shape[1] > 1:
+            cells = (values[:, 0] != 0).nonzero()[0]
         else:
             room = np.empty(len(values), np.int32)
-            cells = room[: kernels.tables.occupied(as_counted(values), room)].astype(np.int64)
+            cells = room[: kernels.occupied(values.ravel(), room)].astype(np.int64)
         if self.slots.stop > 1:
             slots, *coords = _unravel(cells, (len(self.slots), *self.shape))
             slots += self.slots.start
-        elif len(values) <= _FEW_CELLS:
+        elif len(values) <= 1024:
             slots, *coords = _grid((1, *self.shape)).take(cells, axis=1)
         else:
             slots, coords = np.zeros(len(cells), np.int64), _unravel(cells, self.shape)
@@ -63,89 +69,92 @@ class Hashed(NamedTuple):
     values: Array
 
     def entries(self) -> Entries:
-        majors, minors = self.interner.pairs()
-        used = (self.values[: len(majors), 0] != 0).nonzero()[0]
-        coords = *_unravel(majors[used], (0, self.shape[0])), *_unravel(minors[used], self.shape[1:])
-        return Entries(coords[: 1 + len(self.shape)], self.values.take(used, axis=0))
+        slots, cells = self.interner.pairs()
+        used = (self.values[: len(slots), 0] != 0).nonzero()[0]
+        return Entries((slots[used], *_unravel(cells[used], self.shape)), self.values.take(used, axis=0))
 
 
 class Table:
-    """Cells are addressed by a slot, which stands for a step and a group, and their own coordinates.
+    """Cells are addressed by a slot, which stands for a step and a group, and their own position.
 
-    Staging may allocate and rearrange, but changes no count; the operations it returns cannot fail.
+    Staging may allocate and rearrange, but changes no count; the operations that it returns cannot fail.
     """
 
-    def __init__(self, spec: TableSpec, credit: int) -> None:
-        self.width = 3 + spec.sums if spec.sums else 1
+    def __init__(self, spec: TableSpec, free_cells: int) -> None:
+        self._sums, self._is_weighted = spec.sums, False
         self.dense: Dense | None = None
         self.hashed: Hashed | None = None
         self.spilled: list[Entries] = []
-        self._credit = credit
+        self._affordable_cells = free_cells
 
     @property
-    def clutter(self) -> int:
-        """How many entries might be repeats."""
+    def possible_repeats(self) -> int:
+        """How many entries compaction might do away with."""
         return sum(piece.size for piece in self.spilled) if self.spilled else 0
 
     def pieces(self) -> list[Entries]:
-        return self.spilled + [held.entries() for held in (self.dense, self.hashed) if held is not None]
+        return self.spilled + [self._entries(held) for held in (self.dense, self.hashed) if held is not None]
 
-    def stage(
-        self, slots: int | Array, shape: tuple[int, ...], cells: Cells, weights: Array | None
-    ) -> list[Operation]:
-        coords, source, amounts = cells
-        self.prepare_for(weights)
-        size = len(coords[0])
-        if not size:
+    def _entries(self, held: Any) -> Entries:
+        coords, values = entries = held.entries()
+        if self._sums and not self._is_weighted:  # Entries with sums always have weights.
+            return Entries(coords, np.hstack([values[:, :1], values[:, :1], values]))
+        return entries
+
+    def compile_kernels(self, columns: tuple[Array, ...], weighted: bool, may_grow: bool) -> None:
+        """All that adding a log with these columns and reading the result could come to need."""
+        _compile_kernels(self._sums, weighted, may_grow)
+
+    def stage(self, shape: tuple[int, ...], addition: Addition) -> list[Operation]:
+        cells, slots, weights, sums, amounts = addition
+        if not len(cells):
             return []
-        if source is not None:
-            slots = slots if isinstance(slots, int) else slots.take(source)
-            weights = None if weights is None else weights.take(source)
-        low, high = (slots, slots) if isinstance(slots, int) else kernels.tables.extent(slots)
-        dense = self.dense_for(low, high, shape, size)
-        if dense is not None:
-            values, positions = dense.values, _ravel(slots, coords, shape, dense.slots.start, np.int32)
-        else:
-            majors, minors = (
-                _ravel(slots, coords[:1], shape),
-                _ravel(0, coords[1:] or coords, shape[1:] or shape),
-            )
-            positions = self.hashed_for(shape).interner.number(minors, majors)
+        if weights is not None or (amounts is not None and amounts.shape[1] > 1):
+            self.allow_weights()
+        low, high = (slots, slots) if isinstance(slots, int) else extent(slots)
+        if low == high and not (self._is_weighted or sums) and math.prod(shape) <= 4 and len(cells) > 2**12:
+            # With so few cells, each addition would wait for the last one.
+            counts = [np.count_nonzero(cells == cell) for cell in range(math.prod(shape))]
+            return self.stage_block(low, shape, np.array(counts))
+        dense = self._dense_for(low, high, shape, len(cells))
+        if dense is None:
+            positions = self.hashed_for(shape).interner.number(cells, np.atleast_1d(slots))
             values = self.hashed_for(shape).values
+            np.minimum(positions, cells, out=positions, where=cells < 0)
+        elif low == high:
+            values, positions = dense.block(low), cells
+        else:
+            values, positions = dense.values, np.multiply(slots, math.prod(shape))
+            positions += cells - dense.slots.start * math.prod(shape) if dense.slots.start else cells
         if amounts is None:
-            return [self.addition(values, positions, weights)]
-        amounts = amounts if amounts.shape[1] == self.width else amounts.repeat(self.width, axis=1)
-        add = kernels.tables.add_amounts.prepare((positions[:0], amounts, values), size)
-        return [(add, positions, amounts, values)]
+            return [add_rows(values, positions, weights, sums)]
+        return [(values.__setitem__, positions, values[positions] + amounts)]
 
-    def prepare_for(self, weights: Array | None) -> None:
-        if weights is not None and self.width == 1:
-            self.spilled, self.dense, self.hashed, self.width = Table.pieces(self), None, None, 3
+    def stage_block(self, slot: int, shape: tuple[int, ...], counts: Array) -> list[Operation]:
+        """For the number of rows in every cell of a slot."""
+        if dense := self._dense_for(slot, slot, shape, len(counts)):
+            return [(np.add, dense.block(slot), counts[:, None], dense.block(slot))]
+        cells = counts.nonzero()[0]
+        return self.stage(shape, Addition(cells, slot, amounts=counts[cells, None]))
 
-    def addition(self, values: Array, positions: Array, weights: Array | None) -> Operation:
-        values = as_counted(values)
-        add = kernels.tables.add_rows.prepare((positions[:0], weights, values), len(positions))
-        return add, positions, weights, values
+    def allow_weights(self) -> None:
+        if not self._is_weighted:
+            self.spilled, self.dense, self.hashed, self._is_weighted = Table.pieces(self), None, None, True
 
-    def dense_for(self, low: int, high: int, shape: tuple[int, ...], rows: int) -> Dense | None:
-        """The dense block, moved to hold these slots if the rows so far have earned that."""
+    def _dense_for(self, low: int, high: int, shape: tuple[int, ...], rows: int) -> Dense | None:
+        """The dense block, moved to hold these slots if there have been enough rows to pay for that."""
         dense = self.dense
-        if (
-            dense is not None
-            and dense.shape == shape
-            and dense.slots.start <= low
-            and high < dense.slots.stop
-        ):
+        if dense is not None and dense.shape == shape and low in dense.slots and high in dense.slots:
             return dense
         cells = math.prod(shape)
         room = MAX_DENSE_CELLS // cells
         start = 0 if high < room else low
         needed = high + 1 - start
         slots = range(start, start + min(needed if dense is None else power_of_two(needed), room))
-        self._credit = min(self._credit + rows * _CELLS_A_ROW, 2 * MAX_DENSE_CELLS)
-        if high not in slots or len(slots) * cells > self._credit:
+        self._affordable_cells = min(self._affordable_cells + rows * _CELLS_PER_ROW, 2 * MAX_DENSE_CELLS)
+        if high not in slots or len(slots) * cells > max(self._affordable_cells, ALWAYS_DENSE_CELLS):
             return None
-        self._credit -= len(slots) * cells
+        self._affordable_cells -= len(slots) * cells
         moved = Dense(slots, shape, self._zeros(len(slots) * cells))
         self.spilled, self.dense = self._spill(dense), moved
         return moved
@@ -163,36 +172,35 @@ class Table:
         return hashed
 
     def _spill(self, held: Any) -> list[Entries]:
-        return self.spilled if held is None else [*self.spilled, held.entries()]
+        return self.spilled if held is None else [*self.spilled, self._entries(held)]
 
     def _zeros(self, cells: int) -> Array:
-        return np.zeros((cells, self.width), np.int64 if self.width == 1 else np.float64)
+        return _zeros(cells, self._sums, self._is_weighted)
 
 
-def as_counted(values: Array) -> Array:
-    """`values` as the counting kernels take them: a vector when unweighted."""
-    return values.ravel() if values.shape[1] == 1 else values
+def add_rows(
+    values: Array, positions: Array, weights: Array | None, sums: tuple[Array, ...] = ()
+) -> Operation:
+    """The operation that counts one row at each position in `values`."""
+    if values.shape[1] == 1:
+        return kernels.add_rows.prepare(positions[:0], values.ravel()), positions, values.ravel()
+    if weights is None:
+        weights = np.ones(len(positions) * (values.shape[1] > 1 + len(sums)))
+    others = (weights, *sums), values
+    return kernels.add_floats.prepare(positions[:0], *others), positions, *others
 
 
-def _ravel(
-    slots: int | Array,
-    coords: tuple[Array, ...],
-    shape: tuple[int, ...],
-    first_slot: int = 0,
-    dtype: Any = np.int64,
-) -> Array:
-    if len(coords) > 2:
-        return _ravel(_ravel(slots, coords[:1], shape, first_slot), coords[1:], shape[1:], 0, dtype)
-    base, by_row = (slots - first_slot, None) if isinstance(slots, int) else (-first_slot, slots)
-    if len(coords) == 1 and by_row is None and not base:
-        return np.ascontiguousarray(coords[0])
-    first, second = (
-        np.ascontiguousarray(coords[0]),
-        np.ascontiguousarray(coords[1]) if len(coords) > 1 else None,
-    )
-    cells = np.empty(len(first), dtype)
-    kernels.tables.ravel(cells, base, by_row, first, shape[0], second, shape[len(coords) - 1])
-    return cells
+def _zeros(cells: int, sums: int, weighted: bool) -> Array:
+    return np.zeros((cells, 1 + 2 * weighted + sums), np.float64 if weighted or sums else np.int64)
+
+
+@functools.cache
+def _compile_kernels(sums: int, weighted: bool, may_grow: bool) -> None:
+    nothing = np.zeros(0, np.int64)
+    add_rows(_zeros(0, sums, weighted), nothing, None, (np.zeros(0),) * sums)
+    if may_grow:
+        keys.compile_kernels()
+        kernels.occupied(nothing, nothing.astype(np.int32))
 
 
 @functools.lru_cache(32)

@@ -1,16 +1,22 @@
-"""All that one leaf has counted, as an immutable value. Merging is `combine`."""
+"""All that one kind has counted, as an immutable value. Merging is `combine`."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streameval.kernels.numbers import to_microseconds
 from streameval.state.coarsening import coarsen
 from streameval.state.entries import Array, Entries, add_repeats, concatenate, starts_of_runs
 from streameval.state.keys import in_order
 from streameval.state.layout import Layout, TableSpec
 
+_LATEST = 2**63 - 1
 _NOTHING_EXPIRED = Entries.empty(1)
+_moment: ContextVar[float | None] = ContextVar("moment", default=None)
 
 
 class Tally(NamedTuple):
@@ -46,7 +52,17 @@ def settle(spec: TableSpec, entries: Entries) -> Entries:
     return coarsen(entries, spec.max_bins) if spec.max_bins else add_repeats(entries)
 
 
-def combine(layout: Layout, tallies: Sequence[Tally]) -> Tally:
+@contextmanager
+def as_of(seconds: float) -> Iterator[None]:
+    """Meanwhile, windows in this thread choose the steps to keep as if it were that Unix time."""
+    token = _moment.set(seconds)
+    try:
+        yield
+    finally:
+        _moment.reset(token)
+
+
+def combine(layout: Layout, tallies: Sequence[Tally], expire: bool = True) -> Tally:
     """The canonical sum: keys sorted and in use, cells in order and once each, old steps dropped."""
     columns = max(tally.columns for tally in tallies)
     labels: Sequence[Any] = ()
@@ -65,7 +81,9 @@ def combine(layout: Layout, tallies: Sequence[Tally]) -> Tally:
     )
     total = Tally(tables, labels, groups, columns)
     if layout.steps:
-        total = _expire(layout, total, [tally.expired for tally in tallies])
+        total = total._replace(expired=add_repeats(concatenate([tally.expired for tally in tallies])))
+        if expire and may_expire(layout, total):
+            total = _expire(layout, total)
     if len(tables) > 1:
         total = total._replace(tables=_alike(total.tables))
     return drop_unused_keys(layout, total)
@@ -131,23 +149,41 @@ def owners_of(layout: Layout, entries: Entries) -> Array:
     return entries.coords[1] if layout.steps and layout.steps.by_group else np.zeros(entries.size, np.int64)
 
 
-def _expire(layout: Layout, tally: Tally, expired: list[Entries]) -> Tally:
+def may_expire(layout: Layout, tally: Tally) -> bool:
+    steps = tally.tables[0].coords[0]
+    return layout.steps is not None and len(steps) > 0 and steps[-1] - steps[0] >= layout.steps.kept
+
+
+def _expire(layout: Layout, tally: Tally) -> Tally:
+    """Each window keeps its newest occupied steps up to now, and as many of the nearest in the future.
+
+    So neither old data nor a clock that is ahead can displace a current row.
+    """
     assert layout.steps
     rows, count = tally.tables[0], layout.steps.kept
-    steps, owners = rows.coords[0], owners_of(layout, rows)
-    first = starts_of_runs(steps, owners).nonzero()[0]
-    if len(first) > count:
-        first = first[np.argsort(owners[first], kind="stable")]
-        older, newer = first[:-count], first[count:]
-        dropped = older[owners[older] == owners[newer]]
-        newest_dropped = np.full(max(len(tally.groups), 1), np.iinfo(np.int64).min)
-        np.maximum.at(newest_dropped, owners[dropped], steps[dropped])
-        kept = [table.coords[0] > newest_dropped.take(owners_of(layout, table)) for table in tally.tables]
-        expired = [*expired, Entries((owners[~kept[0]],), rows.rows[~kept[0], None])]
-        tally = tally._replace(
-            tables=tuple(t.take(k.nonzero()[0]) for t, k in zip(tally.tables, kept, strict=True))
-        )
-    return tally._replace(expired=add_repeats(concatenate(expired)))
+    seconds = time.time() if (moment := _moment.get()) is None else moment
+    now = _LATEST if layout.steps.by_rows else to_microseconds(seconds) // layout.steps.length
+    all_owners = owners_of(layout, rows)
+    first = starts_of_runs(rows.coords[0], all_owners).nonzero()[0]
+    first = first[np.argsort(all_owners[first], kind="stable")]
+    steps, owners = rows.coords[0][first], all_owners[first]
+    # Steps `count` apart, of one owner and on one side of now: the one further from now is dropped.
+    earlier, later, owner = steps[:-count], steps[count:], owners[count:]
+    alike = owners[:-count] == owner
+    too_old, too_new = alike & (later <= now), alike & (earlier > now)
+    if not (too_old.any() or too_new.any()):
+        return tally
+    after, before = np.full((max(len(tally.groups), 1), 2), (-_LATEST, _LATEST)).T
+    np.maximum.at(after, owner[too_old], earlier[too_old])
+    np.minimum.at(before, owner[too_new], later[too_new])
+
+    def are_kept(table: Entries) -> Array:
+        own = owners_of(layout, table) if layout.steps and layout.steps.by_group else 0
+        return (table.coords[0] > after[own]) & (table.coords[0] < before[own])
+
+    dropped = Entries((all_owners,), rows.rows[:, None]).take(~are_kept(rows))
+    tables = tuple(table.take(are_kept(table)) for table in tally.tables)
+    return tally._replace(tables=tables, expired=add_repeats(concatenate([tally.expired, dropped])))
 
 
 def _alike(tables: tuple[Entries, ...]) -> tuple[Entries, ...]:

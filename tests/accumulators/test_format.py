@@ -1,4 +1,4 @@
-"""Format 1 is frozen: its golden states open, say what they said, and are written the same."""
+"""The formats are frozen: golden states open, say what they said, and keep their tables."""
 
 import zlib
 from pathlib import Path
@@ -14,14 +14,32 @@ from streameval.accumulators import merge_bytes
 from tests.fuzz import sealed, use_or_refuse
 from tests.streams import LEAVES, NESTINGS, close, figures, named, words
 
-GOLDEN = msgpack.unpackb(
-    zlib.decompress((Path(__file__).parents[1] / "golden/format-1.msgpack.z").read_bytes())
-)
+
+def golden(name):
+    return msgpack.unpackb(
+        zlib.decompress((Path(__file__).parents[1] / f"golden/{name}.msgpack.z").read_bytes())
+    )
+
+
+GOLDEN, MIGRATED = golden("format-1"), golden("format-1-migrated")
 
 
 def said_by(accumulator):
     snapshot = accumulator.compute(end="latest") if accumulator.windowed else accumulator.compute()
     return {repr(name): value for name, value in figures(snapshot).items()}
+
+
+def assert_still_says(accumulator, said, *changed):
+    # The first release's averages of these took an undefined class for a good one.
+    changed = (
+        *changed,
+        *(f"{name}_{average}" for name in ("fnr", "fpr") for average in ("macro", "weighted", "samples")),
+    )
+    said, now = (
+        {key: value for key, value in said.items() if not any(name in key for name in changed)},
+        said_by(accumulator),
+    )
+    assert {key: now[key] for key in said} == close(said, 1e-9)
 
 
 def test_there_are_golden_states_of_every_kind_and_nesting():
@@ -38,9 +56,28 @@ def test_there_are_golden_states_of_every_kind_and_nesting():
 def test_a_golden_state(name):
     data, said = GOLDEN[name]
     accumulator = se.from_bytes(data)
-    now = said_by(accumulator)
-    assert {key: now[key] for key in said} == close(said, 1e-9)
-    assert accumulator.to_bytes() == data
+    assert_still_says(accumulator, said)
+    assert se.from_bytes(accumulator.to_bytes()) == accumulator
+    old, new = map(msgpack.unpackb, (data, accumulator.to_bytes()))
+    assert new["settings"] == old["settings"]
+    # Format 2 writes out the true negatives of weighted multilabel rows.
+    assert new["tables"] == old["tables"] or name.endswith("/multilabel")
+
+
+@pytest.mark.parametrize("name", MIGRATED)
+def test_a_state_that_format_2_lays_out_differently(name):
+    data, said = MIGRATED[name]
+    accumulator = se.from_bytes(se.from_bytes(data).to_bytes())
+    assert_still_says(accumulator, said, "kappa_")  # The weighted kappas depend on the order of the classes.
+
+
+def test_a_migrated_state_merges_with_one_from_the_same_line_of_code():
+    old, new = (
+        se.from_bytes(MIGRATED["mapping/matrix"][0]),
+        se.ConfusionMatrix({2: "c", 0: "a", 1: "b"}, unknown="miss"),
+    )
+    new.update(2, 2)
+    assert (old + new).compute().tp(label="c") == MIGRATED["mapping/matrix"][1]["('tp/c',)"] + 1
 
 
 def test_the_bytes_of_a_state_written_out_from_the_specification():
@@ -58,7 +95,7 @@ def test_the_bytes_of_a_state_written_out_from_the_specification():
         "expired": [1, ["u1", b"\0"], ["u1", b"\1"]],
     }
     settings = {"span": "2m", "step": "1m", "members": {"": ["Grouped", grouped]}}
-    state = {"format": "streameval", "version": 1, "kind": "Window", "settings": settings, "tables": [part]}
+    state = {"format": "streameval", "version": 2, "kind": "Window", "settings": settings, "tables": [part]}
     assert window.to_bytes() == sealed(msgpack.packb(state | {"checksum": bytes(4)}))
 
 
@@ -80,7 +117,7 @@ def changed(change):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda state, _: state.update(version=2), "upgrade"),
+        (lambda state, _: state.update(version=3), "upgrade"),
         (lambda state, _: state.update(kind="os.system"), "kind"),
         (lambda state, _: state["settings"].update(labels=10**9), "10,000,000"),
         (lambda state, _: state["settings"].update(labels=[0, 1]), "canonical"),

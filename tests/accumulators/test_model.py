@@ -21,6 +21,7 @@ from hypothesis.stateful import (
 )
 
 import streameval as se
+from streameval.accumulators import as_of
 from tests.streams import (
     LEAVES,
     NESTINGS,
@@ -176,6 +177,8 @@ class Verbs(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("nesting", NESTINGS, ids=named)
 def test_verbs(nesting, clock, tmp_path):
-    run_state_machine_as_test(
-        lambda: Verbs(nesting, clock, tmp_path), settings=settings(max_examples=25, stateful_step_count=15)
-    )
+    with as_of(NOW + 3600):  # No step is then in the future, which test_windows.py covers.
+        run_state_machine_as_test(
+            lambda: Verbs(nesting, clock, tmp_path),
+            settings=settings(max_examples=25, stateful_step_count=15),
+        )

@@ -333,6 +333,28 @@ def test_a_signal_handler_may_read_in_the_middle_of_an_update(nesting, size, clo
     assert rows() == done
 
 
+def test_a_signal_handler_may_not_change_what_it_has_interrupted():
+    accumulator, refusals = counted(se.ConfusionMatrix(2), 1, 1), []
+
+    def intrude(frame, event, _):
+        if frame.f_code.co_name == "encode":
+            for change in (
+                lambda: accumulator.update(0, 0),
+                accumulator.reset,
+                lambda: accumulator.merge(accumulator),
+            ):
+                with pytest.raises(RuntimeError, match="signal handler"):
+                    change()
+                refusals.append(change)
+
+    sys.settrace(intrude)
+    try:
+        accumulator.update(0, 1)
+    finally:
+        sys.settrace(None)
+    assert (len(refusals), accumulator.compute().matrix.tolist()) == (3, [[0, 1], [0, 1]])
+
+
 def test_an_interrupt_as_the_callers_share_ends_is_raised(monkeypatch):
     def interrupt(_, event, function):
         if event == "c_return" and function.__name__ == "put" and counted_shares:

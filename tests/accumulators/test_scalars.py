@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import streameval as se
-from tests.streams import NESTINGS, NOW, Leaf, Opaque, build, close, figures, named, words
+from tests.streams import NESTINGS, NOW, Leaf, build, close, figures, named, words
 
 NUMBERS = [0, 1, 0, 1, True, 1.0, np.int64(1), 2, 3, -1, 0.5, nan, "1"]
 TEXT = ["a", "b", np.str_("a"), "c", "d", "", 1, None]
@@ -52,7 +52,7 @@ def follow(make, nesting, truths, predictions, clock):
         row |= {name: pick(values) for name, values in extras.items() if turn > 100 and random.random() < 0.2}
         if "grouped" in words(nesting):
             row["group"] = pick([1, 1, 2, 3, 4, None, "x"])
-        batch = {name: Opaque([value]) for name, value in row.items()}
+        batch = {name: np.array([value], object if value is None else None) for name, value in row.items()}
         assert outcome(by_scalars, row) == outcome(by_batches, batch), (turn, row)
         if turn % 83 == 82:
             verb = pick(

@@ -76,7 +76,7 @@ def test_expired_counts_what_is_no_longer_kept():
     window.update(1, 1)
     window.update(1, 1, time=NOW - 900)
     assert window.expired == window.compute().expired == se.from_bytes(window.to_bytes()).expired == 3
-    assert (window + with_rows_at(60, -900)).expired == 5
+    assert (window + with_rows_at(60, -900)).expired == 4
     window.reset()
     assert window.expired == 0
 
@@ -179,3 +179,35 @@ def test_a_series_of_windows_with_different_spans_has_its_times():
     steps = both.series(end="latest")
     assert [(step.start.timestamp(), step["long/accuracy"]) for step in steps] == [(0, 1), (60, 0)]
     assert both.compute(end="latest").start is None
+
+
+def current_and_ahead(clock, seconds_ahead):
+    """Two workers' windows of a minute: 5,000 current rows, and 60 rows from a clock that is ahead."""
+    current, ahead = (se.Window(se.Grouped(se.ConfusionMatrix(2)), span="1m", step="1s") for _ in range(2))
+    current.update([1] * 5000, [1] * 5000, time=NOW - np.arange(5000) % 60, group="a")
+    clock.now = NOW + seconds_ahead
+    ahead.update([1] * 60, [0] * 60, time=clock.now + np.arange(60), group="a")
+    clock.now = NOW
+    return current, ahead
+
+
+@pytest.mark.parametrize("seconds_ahead", [120, 3600])
+def test_a_clock_that_is_ahead_displaces_no_current_row(clock, seconds_ahead):
+    current, ahead = current_and_ahead(clock, seconds_ahead)
+    for total in current + ahead, ahead + current, se.from_bytes((ahead + current).to_bytes()):
+        assert (total.compute().count, total.compute()["a"].accuracy(), total.expired) == (5000, 1, 0)
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_rows_stamped_ahead_displace_no_current_row_and_stay_bounded(clock, by_group):
+    window = se.Window(se.ConfusionMatrix(2), span="1m", step="1s")
+    window, options = (se.Grouped(window), {"group": "a"}) if by_group else (window, {})
+    window.update([1] * 5000, [1] * 5000, time=NOW - np.arange(5000) % 60, **options)
+    window.update([1] * 200, [0] * 200, time=NOW + 100 + np.arange(200), **options)
+    assert window.compute().count == 5000
+    saved = window.to_bytes()
+    clock.now = NOW + 159  # The nearest 60 were kept, and count when their time comes.
+    for later in window, se.from_bytes(saved):
+        assert later.compute().count == 60
+        assert later.compute(end=NOW + 300).count == 0
+    assert window == se.from_bytes(saved) == window + window.empty_copy()

@@ -113,7 +113,7 @@ SETTINGS = [
     (lambda: ConfusionMatrix(["a", "b", "a"]), "labels"),
     (lambda: ConfusionMatrix([1, True]), "labels"),
     (lambda: ConfusionMatrix(["a", 1]), "labels"),
-    (lambda: ConfusionMatrix({0: "a", 1: "a"}), "labels"),
+    (lambda: ConfusionMatrix({0: "a", 1: None}), "labels"),
     (lambda: ConfusionMatrix(3, threshold=0.5), "threshold"),
     (lambda: ConfusionMatrix(threshold=nan), "threshold"),
     (lambda: ConfusionMatrix(threshold=2, scores="logit"), "threshold"),

@@ -5,6 +5,7 @@
 
 import array as stdlib_array
 import gc
+import os
 import subprocess
 import sys
 import weakref
@@ -82,7 +83,7 @@ def test_arrays_on_the_host_count_as_numpy_and_are_not_kept(leaf, form):
     rows = {name: narrow(values) for name, values in draw_rows(LEAF, leaf, 0, 50, weighted=True).items()}
     rows["mask"] = np.arange(50) % 7 > 0
     ours, expected = leaf.make(), leaf.make()
-    for names in (["y_true", "y_pred"], ["y_true", "y_pred"], rows):  # The second may take a shortcut.
+    for names in (["y_true", "y_pred"], ["y_true", "y_pred"], rows):
         expected.update(**{name: rows[name] for name in names})
         batch = {name: form(rows[name].copy()) for name in names}
         with forgotten(batch):
@@ -184,6 +185,7 @@ FLAGS, ONE_SHARE = (TRUTH == 0).astype(np.float32), SHARES[:, 0].round(1)
 ROW_TRUTH, ROW_LOGITS = TRUTH[0, 0], LOGITS[0, :, 0].T
 HOT = np.moveaxis(np.eye(5, dtype=np.int8)[TRUTH], -1, 1)
 PIXEL, CELL = (1, 9, 4), (1, 2, 9, 4)
+CERTAIN = changed(changed(SHARES, np.s_[1, :, 9, 4], 0), CELL, 1.005)
 matrix = partial(se.ConfusionMatrix, 5)
 by_pixel = partial(se.ConfusionMatrix, 5, class_axis=1)
 trio_by_pixel = partial(trio, class_axis=1)
@@ -216,7 +218,7 @@ REDUCED_THERE = {
     "signed zeros": (trio, np.array([0, 1, 4]), np.array([[-0.0, 0, -1, -0.0, 0]] * 3, np.float32)),
     "infinities": (trio_by_pixel, TRUTH, np.where(abs(LOGITS) > 1, np.copysign(np.inf, LOGITS), LOGITS)),
     "nothing finite": (trio, ROW_TRUTH, np.full_like(ROW_LOGITS, -np.inf)),
-    "probabilities": (partial(trio_by_pixel, scores="probability"), TRUTH, changed(SHARES, CELL, 1.005)),
+    "probabilities": (partial(trio_by_pixel, scores="probability"), TRUTH, CERTAIN),
     "tokens": (
         partial(trio, class_axis=-1, ignore_index=-100),
         changed(TRUTH[0], np.s_[:, 15:], -100),
@@ -256,6 +258,7 @@ REFUSED = {
     "a missing label": (binary, changed(FLAGS, PIXEL, np.nan), ONE_SHARE),
     "just no probability": (binary, FLAGS, changed(ONE_SHARE, PIXEL, np.nextafter(np.float32(1.01), 2))),
     "logits as probabilities": (partial(trio_by_pixel, scores="probability"), TRUTH, LOGITS),
+    "no distribution": (partial(trio_by_pixel, scores="probability"), TRUTH, changed(SHARES, CELL, 1)),
     "logits as tags": (tags, HOT, LOGITS),
     "a mask of 2": (partial(by_pixel, ignore_index=255), VOID, LOGITS, {"mask": changed(TRUTH * 0, 0, 2)}),
     "a short mask": (by_pixel, TRUTH, LOGITS, {"mask": np.array([True, False])}),
@@ -418,3 +421,17 @@ class TestPretendedArrayApi(DeviceChecks):
         monkeypatch.setattr(backends.Backend, "is_remote", lambda array: True)
         with np.errstate(invalid="ignore"):  # NumPy does its arithmetic, and warns where no device would.
             yield as_strict
+
+
+def test_a_distributed_tensor_is_read_if_it_is_whole(tmp_path):
+    code = f"""
+import pytest, torch, torch.distributed as dist, streameval as se
+from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
+dist.init_process_group("gloo", "file://{tmp_path}/ranks", rank=0, world_size=1)
+matrix, mesh = se.ConfusionMatrix(3), DeviceMesh("cpu", [0])
+matrix.update([0, 1, 1], distribute_tensor(torch.eye(3), mesh, [Replicate()]))
+with pytest.raises(se.InputError, match="y_pred.*full_tensor.*to_local"):
+    matrix.update([0, 1, 1], distribute_tensor(torch.eye(3), mesh, [Shard(1)]))
+assert matrix.compute().accuracy() == 2 / 3
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})

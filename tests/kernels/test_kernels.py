@@ -32,8 +32,6 @@ def test_best_class_and_rank(classes, dtype):
             counted(se.ConfusionMatrix(classes), truth, held).compute().matrix.ravel(), cells
         )
         assert counted(se.TopK(classes), truth, held).compute().mrr() == close((1 / (ranks + 1)).mean())
-        in_general = counted(se.Collection(top=se.TopK(classes)), truth, held).compute()["top"]
-        assert in_general.mrr() == close((1 / (ranks + 1)).mean())
     matrix, top = se.ConfusionMatrix(classes), se.TopK(2)
     for column in range(classes):
         row = at_offset(scores[2:3], column % 16)
@@ -93,7 +91,7 @@ def test_curves_are_the_same_in_batches_of_any_size(scale, weighted, max_bins, c
     scores, weights = SCORES[scale](random, truth), random.integers(3, size=len(truth)).astype(float)
     keep, states = random.random(len(truth)) < 0.9, set()
     for size in 3000, 20_000, 150_000, len(truth):
-        for options in {}, {"time": NOW}:  # With a time there is no shortcut.
+        for options in {}, {"time": NOW}:
             window = se.Window(se.Curves(scores=scale, max_bins=max_bins), span="1m", step="1m")
             for start in range(0, len(truth), size):
                 rows = slice(start, start + size)

@@ -1,0 +1,118 @@
+"""How all the members of a plan take batches of one type and shape. It is worked out once for each."""
+
+import math
+import time as clock
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streameval.accumulators.kind import Encoder
+from streameval.accumulators.plan import Plan
+from streameval.errors import InputError
+from streameval.inputs import extras as writing
+from streameval.inputs.extras import ABSENT, Extras
+from streameval.inputs.refusals import refuse_mixed
+from streameval.kernels.rules import SKIPPED
+from streameval.state.log import Log
+
+_MOST_ENCODINGS = 1024
+_log_types: dict[Any, Any] = {}  # So that equal ones are identical.
+
+
+def read_extras(plan: Plan, y_true: Any, weight: Any, mask: Any, time: Any, group: Any) -> Extras:
+    if time is not None and not plan.timed:
+        raise InputError("nothing here uses it: wrap the accumulator in a Window of time", "time")
+    if group is ABSENT and plan.grouped:
+        raise InputError("Grouped needs group=: one key for the batch, or one per row")
+    if group is not ABSENT and group is not None and not plan.grouped:
+        raise InputError("nothing here uses it: wrap the accumulator in Grouped", "group")
+    return Extras.read(weight, mask, time, group if plan.grouped else ABSENT, isinstance(y_true, tuple))
+
+
+def input_type(truth: Any, pred: Any, extras: Extras | None) -> tuple[Any, ...]:
+    """All that an encoding depends on."""
+    mask_shape = None if extras is None or extras.mask is None else extras.mask.shape
+    given = () if extras is None else (mask_shape, extras.weights is not None, extras.times is not None)
+    return truth.dtype, truth.shape, pred.dtype, pred.shape, *given
+
+
+def encoding_for(plan: Plan, truth: Any, pred: Any, extras: Extras | None) -> "Encoding":
+    key = input_type(truth, pred, extras)
+    if (found := plan.encodings.get(key)) is None:
+        if len(plan.encodings) >= _MOST_ENCODINGS:
+            plan.encodings.clear()
+        found = plan.encodings[key] = Encoding(plan, truth, pred, extras or Extras())
+    return found
+
+
+class Encoding:
+    """An encoder for each part. A batch takes up `rows` rows in every part's log."""
+
+    def __init__(self, plan: Plan, truth: Any, pred: Any, extras: Extras) -> None:
+        mask_shape, is_empty = getattr(extras.mask, "shape", None), truth.shape[:1] == pred.shape[:1] == (0,)
+        self._layouts = [layout for _, layout in plan.parts]
+        self.encoders = [] if is_empty else [kind.encoder(truth, pred, mask_shape) for kind, _ in plan.parts]
+        self.rows = max((math.prod(encoder.rows) for encoder in self.encoders), default=0)
+        self.encodes = tuple(enumerate(map(self._padded, self.encoders)))
+        self.weighted, self.timed = extras.weights is not None, extras.times is not None
+        self.uses_clock = plan.timed and not self.timed
+        log_type = *(encoder.log_type for encoder in self.encoders), self.weighted, self.timed
+        self.log_type = _log_types.setdefault(log_type, log_type)
+
+        self.log_rows = min((encoder.log_type.rows for encoder in self.encoders), default=0)
+        # Merging shares costs as much as their states are large, so then a batch is cut less readily.
+        may_be_large = any(layout.leading_axes or layout.tables[0].cells > 2**16 for layout in self._layouts)
+        entries = truth.shape[:1]
+        self.is_huge = self.rows > self.log_rows * (16 if may_be_large else 4) and all(
+            encoder.class_axis != 0 and entries == pred.shape[:1] == encoder.rows[:1]
+            for encoder in self.encoders
+        )
+        self.can_count = (
+            bool(self.rows) and not plan.in_order and all(own.count_cells for own in self.encoders)
+        )
+        self.may_be_one_hot = truth.shape == pred.shape and any(
+            encoder.class_axis is None and len(encoder.rows) > 1 for encoder in self.encoders
+        )
+        self.is_unusual = not self.rows or self.is_huge or self.can_count or self.may_be_one_hot
+
+    def _padded(self, encoder: Encoder) -> Callable[..., int]:
+        """Members may differ on what a row is: one of a multilabel matrix is several of a two-class one."""
+        own, rows = math.prod(encoder.rows), self.rows
+
+        def encode(truth: Any, pred: Any, log: Log, at: int, extras: Extras | None) -> int:
+            for column in log.groups, log.steps:
+                if isinstance(column, np.ndarray):
+                    column[at + own : at + rows] = 0
+            log.arrays[0][at + own : at + rows] = SKIPPED
+            return encoder.encode(truth, pred, log, at, extras)
+
+        return encoder.encode if own == rows else encode
+
+    def finish(
+        self, part: int, truth: Any, pred: Any, extras: Extras | None, log: Log, at: int, lowest: int
+    ) -> None:
+        """After `encode`: apply the mask, refuse a bad row, and log each row's weight, step and group."""
+        encoder, window = self.encoders[part], self._layouts[part].steps
+        shape, rows = encoder.rows, slice(at, at + math.prod(encoder.rows))
+        cells = log.arrays[0][rows]
+        if extras is not None and extras.mask is not None and not encoder.applies_mask:
+            lowest = writing.apply_mask(extras.mask, shape, cells)
+        if lowest < SKIPPED:
+            raise encoder.explain(truth, pred, int((cells == lowest).argmax()), lowest)
+        if extras is None:
+            return
+        if extras.weights is not None:
+            writing.write_weights(extras.weights, shape, log, rows)
+        if window and isinstance(log.steps, np.ndarray):
+            log.steps[rows] = writing.steps_of(extras, shape, cells, window.length, clock.time())
+        if log.groups is not None and extras.groups is not None:
+            log.groups[rows] = writing.group_codes(extras.groups, shape, cells, log.group_index)
+
+    def refuse_mixed_labels(self, truth: Any, pred: Any, logs: Sequence[Log], at: int) -> None:
+        """Name the row where an argument mixes text with numbers, if one does."""
+        for encoder, log in zip(self.encoders, logs, strict=True):
+            counted = np.flatnonzero(log.arrays[0][at : at + math.prod(encoder.rows)] >= 0)
+            if log.label_index.is_mixed and encoder.class_axis is None and len(counted):
+                refuse_mixed(truth, counted, encoder.rows, "y_true")
+                refuse_mixed(pred, counted, encoder.rows, "y_pred")

@@ -1,0 +1,83 @@
+"""Batches that are larger than the log: counted by the dense kernel, or a logful at a time on each thread."""
+
+import time as clock
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streameval.accumulators.encoding import Encoding, encoding_for
+from streameval.errors import InputError
+from streameval.inputs.extras import Extras, group_codes, steps_of
+from streameval.kernels.numbers import to_microseconds
+from streameval.kernels.rules import SKIPPED
+from streameval.kernels.threads import spread
+from streameval.state.entries import Array
+from streameval.state.part import Part
+from streameval.state.table import Operation
+from streameval.state.tally import Tally
+
+if TYPE_CHECKING:
+    from streameval.accumulators.counter import Counter
+
+
+def count_densely(
+    counter: "Counter", encoding: Encoding, truth: Any, pred: Any, extras: Extras | None
+) -> bool:
+    """False if a row is bad: the usual route then says which."""
+    found = []
+    for encoder in encoding.encoders:
+        if encoder.count_cells is None or (counts := encoder.count_cells(truth, pred)) is None:
+            return False
+        found.append(counts)
+    add_counts(counter, found, extras)
+    return True
+
+
+def add_counts(counter: "Counter", counts: Sequence[Array], extras: Extras | None) -> None:
+    """Take each part's rows per cell, from the dense kernel or a GPU. They share one time and one group."""
+
+    def stage(at: int, part: Part) -> list[Operation]:
+        step = group = 0
+        if part.layout.leading_axes:
+            row, now = np.array([0 if counts[at].any() else SKIPPED]), clock.time()  # One stands for all.
+            if (window := part.layout.steps) and extras and extras.times is not None:
+                step = steps_of(extras, (1,), row, window.length, now).item()
+            elif window:
+                step = to_microseconds(now) // window.length
+            if part.layout.max_groups and extras and extras.groups is not None:
+                group = group_codes(extras.groups, (1,), row, part.indexes[1]).item()
+        return part.stage_counts(counts[at], step, group)
+
+    counter._exclusively(counter._change, stage, False)
+
+
+def count_in_shares(
+    counter: "Counter", encoding: Encoding, truth: Any, pred: Any, extras: Extras | None
+) -> None:
+    """Each thread counts apart, so that nothing has changed until all have finished."""
+    entries = truth.shape[0]
+    per_log = max(1, encoding.log_rows * entries // encoding.rows)
+    count = partial(_count_share, counter, truth, pred, extras, per_log)
+    if counter._plan.in_order:  # Its rows are numbered, so no others may come between.
+        with counter._lock:
+            counter._exclusively(counter._change, None)
+            counter._absorb([count(0, entries)], merging=False)
+    else:
+        counter._absorb(spread(count, entries, per_log), merging=False)
+
+
+def _count_share(
+    owner: "Counter", truth: Any, pred: Any, extras: Extras | None, per_log: int, start: int, stop: int
+) -> list[Tally]:
+    share = owner._temporary()
+    for first in range(start, stop, per_log):
+        entries = slice(first, min(first + per_log, stop))
+        piece = truth[entries], pred[entries], extras and extras.piece(entries)
+        try:
+            share._write(encoding_for(owner._plan, *piece), *piece)
+        except InputError as error:
+            position = (error.position[0] + first, *error.position[1:]) if error.position else ()
+            raise InputError(error.reason, error.argument, position) from None
+    return share._tallies()

@@ -1,0 +1,131 @@
+"""The arguments beside the truth and the prediction: mask, weights, times and groups.
+
+They mean the same for every kind, so a kind never sees them. Only those of counted rows are judged.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval.errors import InputError, show
+from streameval.inputs.arrays import Values, to_values
+from streameval.inputs.groups import learn_groups, read_groups, to_group_key
+from streameval.inputs.label_values import INTEGERS, known_code
+from streameval.inputs.numbers import to_floats, value_at
+from streameval.inputs.refusals import why_no_weight
+from streameval.inputs.shapes import Shape, line_up, position_of
+from streameval.inputs.times import EARLIEST, MOST_SECONDS_AHEAD, read_times, why_no_time
+from streameval.kernels import rules
+from streameval.kernels.keys import extent
+from streameval.kernels.numbers import to_microseconds
+from streameval.state.entries import Array
+from streameval.state.keys import Column, KeyIndex
+from streameval.state.log import Log
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "<absent>"
+
+
+ABSENT: Any = _Absent()  # `group=None` is a missing key, which is not the same as no argument.
+
+
+class Extras(NamedTuple):
+    """Each is None, one value, or has the truth's leading axes."""
+
+    mask: Array | None = None
+    weights: Values | None = None
+    times: Array | None = None  # In microseconds.
+    given_times: Values | None = None
+    groups: Values | None = None
+
+    @classmethod
+    def read(cls, sample_weight: Any, mask: Any, time: Any, group: Any, truth_is_tuple: bool) -> "Extras":
+        given_times = None if time is None else to_values(time, "time")
+        return cls(
+            None if mask is None else _read_mask(to_values(mask, "mask")),
+            None if sample_weight is None else to_values(sample_weight, "sample_weight"),
+            None if given_times is None else read_times(given_times, time),
+            given_times,
+            None if group is ABSENT else read_groups(group, truth_is_tuple),
+        )
+
+    @property
+    def are_single(self) -> bool:
+        """Whether nothing tells one row from another."""
+        return self.mask is self.weights is None and not any(own is not None and own.shape for own in self)
+
+    def have_length(self, entries: int) -> bool:
+        return all(own is None or own.shape[:1] in ((), (entries,)) for own in self)
+
+    def piece(self, entries: slice) -> "Extras":
+        pieces: list[Any] = [own[entries] if own is not None and own.shape else own for own in self]
+        return Extras(*pieces)
+
+
+def _read_mask(mask: Values) -> Array:
+    if mask.dtype == bool:
+        return mask  # type: ignore[return-value]
+    numbers: Any = mask if mask.dtype in INTEGERS else to_floats(mask)
+    flags = np.asarray(numbers == 1)
+    if np.count_nonzero(numbers) != np.count_nonzero(flags):
+        at = position_of(int((numbers != flags).argmax()), mask.shape or (1,))
+        raise InputError(
+            f"{show(value_at(mask, at[: len(mask.shape)]))} is neither true nor false", "mask", at
+        )
+    return flags
+
+
+def apply_mask(mask: Array, shape: Shape, cells: Array) -> int:
+    """Skip the rows that it leaves out, and return the lowest cell."""
+    return rules.apply_mask(cells, _for_each(line_up(mask, shape, "mask"), len(cells)))
+
+
+def write_weights(weights: Values, shape: Shape, log: Log, rows: slice) -> None:
+    assert log.weights is not None
+    out = log.weights[rows]
+    if not rules.copy_weights(_for_each(line_up(to_floats(weights), shape, "sample_weight"), len(out)), out):
+        _refuse(~rules.is_weight(out), log.arrays[0][rows], weights, shape, "sample_weight", why_no_weight)
+
+
+def steps_of(extras: Extras, shape: Shape, cells: Array, length: int, now: float) -> Array:
+    """The step of each row, or one for all."""
+    assert extras.times is not None and extras.given_times is not None
+    times, latest = line_up(extras.times, shape, "time"), to_microseconds(now + MOST_SECONDS_AHEAD)
+    low, high = extent(times)
+    if low < EARLIEST or high > latest:
+        bad = (times < EARLIEST) | (times > latest)
+        time = np.broadcast_to(times, len(cells))[(bad & (cells >= 0)).argmax()]
+        _refuse(bad, cells, extras.given_times, shape, "time", lambda given: why_no_time(given, time))
+    return times // length
+
+
+def group_codes(groups: Values, shape: Shape, cells: Array, index: KeyIndex) -> Array:
+    """The code of each row's group, or one for all."""
+    if (known := known_code(index, groups)) is not None:
+        return known
+    if len(groups.shape) > len(shape) and groups.shape[-1] > 1:
+        raise InputError(f"its shape is {groups.shape}: give several columns as a tuple of columns", "group")
+    codes, all_valid = learn_groups(index, groups)
+    codes = line_up(codes, shape, "group")
+    if all_valid:
+        return codes
+    _refuse(codes < 0, cells, groups, shape, "group", lambda key: to_group_key(key).reason)
+    return np.maximum(codes, 0)
+
+
+def _for_each(values: Array, rows: int) -> Array:
+    return values if len(values) == rows else values.repeat(rows)
+
+
+def _refuse(
+    bad: Array, cells: Array, given: Values, shape: Shape, argument: str, why: Callable[[Any], str]
+) -> None:
+    """Raise for the first bad value of a row that is not skipped, if there is one."""
+    bad = bad & (cells != rules.SKIPPED)
+    if bad.any():
+        row, size = int(bad.argmax()), (given.codes if isinstance(given, Column) else given).size
+        value = value_at(given, position_of(row * size // len(cells), given.shape) if given.shape else ())
+        raise InputError(why(value), argument, position_of(row, shape) if given.shape else ())

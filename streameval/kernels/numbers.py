@@ -1,0 +1,82 @@
+"""Conversions and functions of numbers, in forms that vectorise."""
+
+import math
+
+import numpy as np
+
+from streameval.kernels.compiler import (
+    Array,
+    float32,
+    float64,
+    helper,
+    in_any_order,
+    int32,
+    int64,
+    intrinsics,
+    kernel,
+)
+
+NOT_WHOLE = -(2**63)
+
+_LN_2 = math.log(2)
+_EXP_SERIES = tuple(1 / math.factorial(degree) for degree in range(12, -1, -1))
+_LOG_SERIES = tuple(2 / degree for degree in range(19, 0, -2))
+_ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
+
+
+@in_any_order
+def exp(power: float) -> float:
+    """For powers up to 0, within 1e-13 of it."""
+    twos = np.rint(max(power, -709.0) * (1 / _LN_2))
+    rest, series = max(power, -709.0) - twos * _LN_2, 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * rest + coefficient
+    return series * intrinsics.float_of((int64(twos) + 1023) << 52)
+
+
+@in_any_order
+def ln(value: float) -> float:
+    """For positive normal numbers, within 1e-15 of it."""
+    twos = (intrinsics.bits_of(value) - _ROOT_HALF_BITS) >> 52
+    near_one = intrinsics.float_of(intrinsics.bits_of(value) - (twos << 52))
+    ratio, series = (near_one - 1.0) / (near_one + 1.0), 0.0
+    for coefficient in _LOG_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    return twos * _LN_2 + ratio * series
+
+
+@kernel("out")
+def to_whole(floats: Array, out: Array) -> bool:
+    """Write the integer that each float names, or else `NOT_WHOLE`. Says whether all name one."""
+    all_whole = True
+    for row in range(len(floats)):
+        value = float64(floats[row])
+        is_whole = (abs(value) < 2.0**53) & (np.floor(value) == value)
+        out[row] = int64(value if is_whole else float64(NOT_WHOLE))
+        all_whole &= is_whole
+    return all_whole
+
+
+@kernel("out")
+def widen_halves(halves: Array, out: Array) -> None:
+    """float16, given as its bits, to float32. NumPy's cast is ten times slower."""
+    for row in range(min(len(halves), len(out))):
+        magnitude = int32(halves[row] & 0x7FFF)
+        normal = (magnitude << 13) + ((224 if magnitude >= 0x7C00 else 112) << 23)
+        tiny = intrinsics.bits_of(float32(magnitude) * float32(2.0**-24))
+        sign = (halves[row] & 0x8000) << 16
+        out[row] = intrinsics.float_of(int32((tiny if magnitude < 0x400 else normal) | sign))
+
+
+@helper
+def to_microseconds(seconds: float) -> int:
+    """Rounded, but never up into the next second, which may be another step. NaN goes far into the past."""
+    value = min(seconds, 9e12) if seconds > -9e12 else -9e12
+    fraction = value - math.floor(value)
+    return math.floor(value) * 10**6 + min(round(fraction * 1e6), 999_999)
+
+
+@kernel("out")
+def all_to_microseconds(seconds: Array, out: Array) -> None:
+    for row in range(len(seconds)):
+        out[row] = to_microseconds(float64(seconds[row]))

@@ -1,0 +1,49 @@
+"""The rows that have been checked, and wait to be added to a part's tables."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streameval.state.entries import Array
+from streameval.state.keys import KeyIndex, power_of_two
+from streameval.state.layout import Layout
+
+_SPARE_ROWS = 8  # Kernels may read a whole word where less is left.
+
+
+class LogType(NamedTuple):
+    """What a kind writes down for each row. A log holds one type, and is added up before it takes another."""
+
+    columns: tuple[tuple[Any, tuple[int, ...]], ...] = ()  # Beside the cell: each one's dtype and shape.
+    rows: int = 2**16  # So many wait before they are added.
+    detail: Any = None  # Whatever else the kind must know about all the rows.
+    score_columns: int = 0  # With learnt labels: how many classes the scores have named.
+
+
+class Log:
+    """Only the accumulator knows how many rows are committed. Those beyond may be overwritten at will.
+
+    `arrays` is each row's cell in the first table, then the kind's own columns. `steps` is one number if the
+    rows came without times. Rows that add to any number of cells keep those in `ragged`, by their first row.
+    """
+
+    def __init__(
+        self, layout: Layout, kind: LogType, capacity: int, indexes: tuple[KeyIndex, KeyIndex]
+    ) -> None:
+        self.type, self.capacity, (self.label_index, self.group_index) = kind, capacity, indexes
+        columns = (np.int64, ()), *kind.columns
+        self.arrays = tuple([np.empty((capacity + _SPARE_ROWS, *shape), dtype) for dtype, shape in columns])
+        self.weights: Array | None = None
+        self.steps: Any = 0
+        self.groups = np.empty(capacity, np.int64) if layout.max_groups else None
+        self.ragged: list[tuple[int, Any]] = []
+        self.side = 2  # With learnt labels, the length of each axis of the table.
+
+    def fit_labels(self, rows: int) -> int:
+        """Lengthen `side` to hold all the learnt labels, renumbering the first `rows` cells to match."""
+        if len(self.label_index) > self.side:
+            side, old = power_of_two(len(self.label_index)), self.arrays[0][:rows]
+            cells = np.empty_like(self.arrays[0])
+            cells[:rows] = old + np.maximum(old, 0) // self.side * (side - self.side)
+            self.arrays, self.side = (cells, *self.arrays[1:]), side
+        return self.side
