@@ -4,6 +4,7 @@ import contextlib
 import functools
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgpack
@@ -12,16 +13,16 @@ import numpy as np
 from streameval.accumulators import format_1, soundness
 from streameval.accumulators.plan import Plan
 from streameval.errors import StateError
-from streameval.state.entries import Array, Entries
-from streameval.state.layout import MAX_ROWS
+from streameval.state.entries import Array, Entries, narrowed
+from streameval.state.layout import MAX_ROWS, Layout
 from streameval.state.tally import Tally, combine
 
 VERSION = 2
 # It follows the first byte, which counts the fields.
 _MAGIC = msgpack.packb("format") + msgpack.packb("streameval")
 _FIELDS = ("format", "version", "kind", "settings", "tables", "checksum")
-_INTEGERS = ("u1", "u2", "u4", "i8")
-_DTYPES = {name: np.dtype(f"<{name}") for name in (*_INTEGERS, "f8")}
+_DTYPES = {name: np.dtype(f"<{name}") for name in ("u1", "u2", "u4", "i8", "f8")}
+_NAMES = {(dtype.kind, dtype.itemsize): name for name, dtype in _DTYPES.items()}
 _INVALID = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 kinds: dict[str, Any] = {}  # Each accumulator class, by name.
@@ -30,8 +31,24 @@ kinds: dict[str, Any] = {}  # Each accumulator class, by name.
 def encode(plan: Plan, tallies: Sequence[Tally], sort_members: bool = False) -> bytes:
     settings, parts = _settings_of(plan, sort_members), list(map(_encode_tally, tallies))
     fields = "streameval", VERSION, plan.kind, settings, parts, bytes(4)
-    body = msgpack.packb(dict(zip(_FIELDS, fields, strict=True)))[:-4]
-    return body + zlib.crc32(body).to_bytes(4, "little")
+    pieces = _packed(dict(zip(_FIELDS, fields, strict=True)))
+    pieces[-1], checksum = pieces[-1][:-4], 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return b"".join([*pieces, checksum.to_bytes(4, "little")])
+
+
+def _packed(value: Any) -> list[Any]:
+    """`msgpack.packb` in pieces. Long columns are left as arrays, which it would copy twice."""
+    if isinstance(value, np.ndarray):
+        return [b"\xc6" + value.nbytes.to_bytes(4, "big"), value]  # A bin 32.
+    with contextlib.suppress(TypeError):
+        return [msgpack.packb(value)]
+    if isinstance(value, dict):
+        header, items = msgpack.Packer().pack_map_header(len(value)), chain(*value.items())
+    else:
+        header, items = msgpack.Packer().pack_array_header(len(value)), chain(value)
+    return [header, *chain(*map(_packed, items))]
 
 
 def read(file: BinaryIO) -> bytes:
@@ -60,9 +77,11 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
             raise ValueError(f"its fields are not those of format {VERSION}")
         settings, tallies = state["settings"], list(map(_decode_tally, state["tables"]))
         if state["version"] == 1:
+            tallies = [own._replace(tables=tuple(map(Entries.widened, own.tables))) for own in tallies]
             settings, tallies = format_1.migrate(state["kind"], settings, tallies)
         packed = msgpack.packb((state["kind"], settings))
         plan = (_known_plan if len(packed) < 2**14 else _decode_plan)(packed)
+        tallies = [_widened(tally, layout) for (_, layout), tally in zip(plan.parts, tallies, strict=True)]
         for (kind, layout), tally in zip(plan.parts, tallies, strict=True) if sound else ():
             soundness.check(kind, layout, tally)
     except _INVALID as error:
@@ -129,7 +148,9 @@ def _decode_tally(fields: dict[str, Any]) -> Tally:
     if tuple(fields) != Tally._fields:
         raise ValueError(f"a part has the fields {list(fields)}")
     tables, labels, groups, columns, expired = fields.values()
-    return Tally(tuple(map(_decode_entries, tables)), labels, groups, columns, _decode_entries(expired))
+    return Tally(
+        tuple(map(_decode_entries, tables)), labels, groups, columns, _decode_entries(expired).widened()
+    )
 
 
 def _encode_entries(entries: Entries) -> list[Any]:
@@ -149,17 +170,22 @@ def _decode_entries(fields: tuple[Any, ...]) -> Entries:
     for index, array in enumerate(arrays):
         if len(array) != len(counts) or (array.dtype.kind == "f") != (weighted and index >= axes):
             raise ValueError("a table's columns do not match")
-    values = (
-        np.stack(arrays[axes:], axis=1, dtype=np.float64) if weighted else counts.astype(np.int64)[:, None]
-    )
+    values = np.stack(arrays[axes:], axis=1, dtype=np.float64) if weighted else counts[:, None]
     if counts.dtype.kind != "u" and not values.min() >= 0:  # In a sum it could pass unseen.
         raise ValueError("a count is negative")
-    return Entries(tuple([array.astype(np.int64) for array in arrays[:axes]]), values)
+    return Entries(tuple(arrays[:axes]), values)
 
 
-def _encode_column(column: Array) -> tuple[str, bytes]:
-    name = "f8"
-    if column.dtype.kind != "f":
-        bits = int(np.bitwise_or.reduce(column))
-        name = "i8" if bits < 0 else _INTEGERS[(bits >= 2**8) + (bits >= 2**16) + (bits >= 2**32)]
-    return name, column.astype(_DTYPES[name], copy=False).tobytes()
+def _widened(tally: Tally, layout: Layout) -> Tally:
+    """Score histograms stay as narrow as they were saved."""
+    pairs = zip(layout.tables, tally.tables, strict=True)
+    return tally._replace(
+        tables=tuple([table if spec.max_bins else table.widened() for spec, table in pairs])
+    )
+
+
+def _encode_column(column: Array) -> tuple[str, bytes | Array]:
+    column = narrowed(column)
+    name = _NAMES[column.dtype.kind, column.itemsize]
+    column = np.ascontiguousarray(column, _DTYPES[name])
+    return name, column if column.nbytes >= 2**20 else column.tobytes()

@@ -60,7 +60,7 @@ class Counts:
         finally:  # Compacting also forgets the keys and the weights of rows that never came.
             for at, part in enumerate(self._parts):
                 if not is_done or part.needs_compaction:
-                    run_at_once(self._replacing(at, part.compacted()))
+                    run_at_once(self._replacing(at, part.tidied() if is_done else part.compacted()))
 
     def _within_limits(self, stage: Stage, merging: bool) -> list[Operation]:
         """The change's operations. A part that might pass a limit gives way to a checked copy."""
@@ -96,12 +96,21 @@ class Counts:
         )
 
     def _tallies(self) -> list[Tally]:
-        return [frozen.total() for frozen in self._frozen(Part.freeze)]
+        parts = self._frozen(Part.freeze)
+        totals = [frozen.total() for frozen in parts]
+        for at, frozen in enumerate(parts):
+            if len(frozen.merged) > 1 and not frozen.pieces:
+                with self._lock:
+                    self._parts[at].keep_sum(frozen.merged, totals[at])
+        return totals
 
     def _frozen(self, freeze: Callable[[Part], Frozen]) -> list[Frozen]:
         with self._lock:
             if self._used and not self._is_changing:
                 self._exclusively(self._change, None)
+            for at, part in enumerate(() if self._is_changing else self._parts):
+                if part.is_large and part.has_live_bins:  # So that its sum can take its place.
+                    self._exclusively(run_at_once, self._replacing(at, part.settled()))
             found = list(map(freeze, self._parts))
             if self._used:  # A signal handler has interrupted a change, and must make none itself.
                 for at, frozen in enumerate(found):

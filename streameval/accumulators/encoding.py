@@ -64,7 +64,11 @@ class Encoding:
         # Merging shares costs as much as their states are large, so then a batch is cut less readily.
         may_be_large = any(layout.leading_axes or layout.tables[0].cells > 2**16 for layout in self._layouts)
         entries = truth.shape[:1]
-        self.is_huge = self.rows > self.log_rows * (16 if may_be_large else 4) and all(
+        # In a window, though, each score may become a live bin, which takes ten times a settled one's room.
+        histograms = [layout for layout in self._layouts if layout.tables[-1].max_bins]
+        bins_by_step = any(layout.steps for layout in histograms)
+        self.logs_per_thread = 12 if histograms and not bins_by_step else 1  # Each share finds its bins anew.
+        self.is_huge = self.rows > self.log_rows * (1 if bins_by_step else 16 if may_be_large else 4) and all(
             encoder.class_axis != 0 and entries == pred.shape[:1] == encoder.rows[:1]
             for encoder in self.encoders
         )

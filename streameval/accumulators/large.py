@@ -65,7 +65,7 @@ def count_in_shares(
             counter._exclusively(counter._change, None)
             counter._absorb([count(0, entries)], merging=False)
     else:
-        counter._absorb(spread(count, entries, per_log), merging=False)
+        counter._absorb(spread(count, entries, per_log * encoding.logs_per_thread), merging=False)
 
 
 def _count_share(

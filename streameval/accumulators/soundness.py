@@ -34,7 +34,8 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
     _check_table(tally.expired, [range(owners)], TableSpec(()))
     _require(not tally.expired.weighted and tally.rows < MAX_ROWS, "its rows are not valid")
     _require(
-        _is_same(combine(layout, [tally], expire=False), tally), "its tables are not in their canonical form"
+        _is_same(combine(layout, [tally], expire=False, share_bins=False), tally),
+        "its tables are not in their canonical form",
     )
     if window:  # Which steps were in the future depends on when it was saved.
         rows = tally.tables[0]

@@ -1,14 +1,27 @@
 """Scores into histogram bins. `state.score_keys` defines the same keys for readers, in NumPy."""
 
+from typing import Any
+
 import numpy as np
 
-from streameval.kernels.compiler import Array, float64, helper, int64, intrinsics, kernel, uint64
+from streameval.kernels.compiler import Array, float64, helper, int64, intrinsics, kernel, uint32, uint64
 from streameval.kernels.keys import place
 
 HALF_BITS = 0x3FE0000000000000
 ZERO_GAP = 2**53  # Keeps the key of exactly 0 out of the bin of the tiniest probabilities.
+OCTAVE = 52  # Floats with the same exponent have keys that differ only in so many bits.
+NARROWEST = 44  # No region of probabilities is narrower than so many bits, and no other than an octave.
+REGIONS = 64
+DENSE = 64  # A flag beside a shift.
 
+_TWO_BITS = 2**62
 _BLOCK = 256
+
+
+@helper
+def distance_from_anchor(key: Any, folded: bool) -> Any:
+    """Regions double in width away from a probability of 0.5, or a raw score of ±2. It takes arrays too."""
+    return key if folded else (key ^ (key >> 63)) - _TWO_BITS
 
 
 @helper
@@ -22,68 +35,85 @@ def _key(score: float, folded: bool) -> int:
 
 
 @helper
-def _series(histogram: int, outcome: int, shift: int) -> int:
-    return (histogram * 2 + outcome) * 64 + shift
+def _region(key: int, folded: bool) -> tuple[int, int]:
+    """Its number in the histogram, and its width in bits. A histogram with few bins joins the narrow ones."""
+    distance, narrowest = distance_from_anchor(key, folded), NARROWEST if folded else OCTAVE
+    side = distance >> 63
+    doublings = 64 - intrinsics.leading_zeros(uint64((distance ^ side) >> narrowest))
+    return (doublings ^ side) + (32 if folded else 16 if key < 0 else 48), narrowest + max(doublings - 1, 0)
 
 
-@kernel("buckets", "keys", "numbers")
-def intern(
+@kernel("regions", "widths")
+def find_regions(keys: Array, folded: bool, regions: Array, widths: Array) -> None:
+    for index in range(len(keys)):
+        regions[index], widths[index] = _region(keys[index], folded)
+
+
+@kernel("keys")
+def split_keys(scores: Array, outcomes: Array, folded: bool, keys: Array) -> tuple[int, int]:
+    """Write the negatives' keys from the start and the positives' from the end, and count each."""
+    negatives = positives = 0
+    for index in range(len(scores)):
+        keys[uint64(negatives)] = keys[uint64(len(keys) - 1 - positives)] = _key(scores[index], folded)
+        negatives, positives = negatives + (outcomes[index] == 0), positives + (outcomes[index] == 1)
+    return negatives, positives
+
+
+@helper
+def _first_region(histogram: int, rows_of: Array) -> int:
+    return int64(rows_of[min(uint64(histogram), uint64(len(rows_of) - 1))]) * REGIONS
+
+
+@kernel("buckets", "keys", "cells")
+def locate(
     scores: Array,
     outcomes: Array,
-    folded: bool,
-    first_slot: int,
     slots: Array,
-    shifts: Array,
+    columns: int,
+    folded: bool,
+    rows_of: Array,
+    regions: Array,
+    dense_cells: int,
     buckets: Array,
     keys: Array,
-    numbers: Array,
+    cells: Array,
     start: int,
 ) -> int:
-    """Like `keys.intern`, for the bins of a flat matrix of scores. An outcome over 1 gets the number -1.
+    """Each score's cell, from `start` on, until the hash table is full. Returns where it stopped.
 
-    `slots` is empty if all rows are in `first_slot`. `shifts` is by slot, from `first_slot` on, then by
-    column and outcome.
+    The scores are a flat matrix, with one slot per row or one for all. An outcome over 1 gets the cell -1.
+    `state.histogram` describes the directory.
     """
-    columns, own_keys = shifts.shape[1], intrinsics.stack(_BLOCK, np.int64)
-    row, column = divmod(start, columns)
+    bins, histograms = intrinsics.stack(_BLOCK, np.int64), intrinsics.stack(_BLOCK, np.int64)
+    (row, column), stride = divmod(start, columns), int64(len(slots) > 1)
     for first in range(start, len(scores), _BLOCK):
-        block = scores[first : first + _BLOCK]
+        block, own, found = scores[first : first + _BLOCK], outcomes[first:], cells[first:]
+        if columns == 1 and not stride:  # The usual case, which this loop does several scores at a time.
+            lower = slots[0] * 2
+            negative, positive = _first_region(lower, rows_of), _first_region(lower + 1, rows_of)
+            for index in range(len(block)):
+                histograms[index], found[index] = lower + own[index], positive if own[index] else negative
+        else:
+            for index in range(len(block)):
+                histograms[index] = (slots[uint64(row * stride)] * columns + column) * 2 + own[index]
+                found[index] = _first_region(histograms[index], rows_of)
+                row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
         for index in range(len(block)):
-            own_keys[index] = _key(block[index], folded)
+            bins[index] = _key(block[index], folded)
+            found[index] += _region(bins[index], folded)[0]
         for index in range(len(block)):
-            slot, outcome, found = uint64(0), outcomes[uint64(first + index)], 0
-            if len(slots):
-                slot = min(uint64(slots[uint64(row)]), uint64(len(shifts) - 1))
-            if outcome < 2:
-                shift = int64(shifts[slot, uint64(column), outcome])
-                series = _series((first_slot + int64(slot)) * columns + column, outcome, shift)
-                found = place(series, own_keys[index] >> shift, buckets, keys)
-                if found == 0:
+            found[index] = regions[uint64(found[index])]
+        hashed = 0
+        for index in range(len(block)):
+            region = found[index]
+            bins[index] >>= region & 63
+            cell = int64(uint32(bins[index] + (region >> 32))) if region & DENSE else -2 - region
+            found[index] = cell if own[index] < 2 else -1
+            hashed |= found[index] + 1
+        for index in range(len(block) if hashed < 0 else 0):
+            if found[index] < -1:
+                number = place(histograms[index] * 64 - 2 - found[index], bins[index], buckets, keys)
+                if number == 0:
                     return first + index
-            numbers[uint64(first + index)] = found - 1
-            row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
+                found[index] = dense_cells + number - 1
     return len(scores)
-
-
-@helper
-def _range_cell(key: int, positive: bool, ranges: tuple[int, ...], size: int) -> int:
-    """The key's place among `size` bins for each outcome, or the one after them. See `state.ranges`."""
-    shift = ranges[3] if positive else ranges[0]
-    first = ranges[4] if positive else ranges[1]
-    gap = ranges[5] if positive else ranges[2]
-    offset = uint64(((key + gap if key < 0 else key - gap) >> shift) - first)
-    inside = (offset < uint64(size)) & ((key >= gap) | (key < -gap))
-    return int64(offset) + (size if positive else 0) if inside else 2 * size
-
-
-@helper
-def _in_registers(ranges: Array) -> tuple[int, ...]:
-    return ranges[0], ranges[1], ranges[2], ranges[3], ranges[4], ranges[5]
-
-
-@kernel("cells")
-def locate(scores: Array, outcomes: Array, folded: bool, ranges: Array, size: int, cells: Array) -> None:
-    rules = _in_registers(ranges)
-    for row in range(len(scores)):
-        cell = _range_cell(_key(scores[row], folded), outcomes[row] != 0, rules, size)
-        cells[row] = cell if outcomes[row] < 2 else -1

@@ -75,6 +75,14 @@ def trailing_zeros(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def leading_zeros(_: Any, word: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.ctlz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), build
+
+
+@intrinsic
 def release_gil(_: Any, wanted: Any) -> Any:
     """Returns what `take_gil` needs."""
 

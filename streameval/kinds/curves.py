@@ -15,7 +15,9 @@ from streameval.kernels.compiler import Array, helper
 from streameval.kernels.multilabel import IGNORED, TRUE_POSITIVE
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE, is_score
 from streameval.snapshots import CurvesSnapshot, Period
-from streameval.state.entries import Entries, add_repeats
+from streameval.state.blocks import LARGE
+from streameval.state.budget import FEWEST_BINS
+from streameval.state.entries import Entries, add_repeats, concatenate
 from streameval.state.layout import TableSpec
 from streameval.state.log import Log, LogType
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_keys
@@ -25,6 +27,7 @@ from streameval.state.view import View
 
 _BINS_PER_COLUMN = 16_384
 _BINS_IN_ALL = 400_000
+_BINS_IN_A_GROUPING = 2**24
 _NOT_COUNTED = 2  # As an outcome, beside 0 and 1.
 
 
@@ -88,10 +91,11 @@ class _CurvesKind(Kind):
         classes = labels.at_least(1 if self.multilabel else 2, "Curves")
         self.positive = labels.positive("Curves") if classes == 2 and not self.multilabel else None
         self.columns, self.takes_ragged = classes if self.positive is None else 1, self.multilabel
-        default_bins = max(16, min(_BINS_PER_COLUMN, _BINS_IN_ALL // self.columns))
+        default_bins = max(FEWEST_BINS, min(_BINS_PER_COLUMN, _BINS_IN_ALL // self.columns))
         settings["max_bins"] = settings["max_bins"] or default_bins
+        shared_bins = _BINS_IN_A_GROUPING * max(settings["max_bins"], default_bins) // default_bins
         histograms = TableSpec(
-            (self.columns, 2, 2**64, 64), 0, settings["max_bins"], self.scale == "probability"
+            (self.columns, 2, 2**64, 64), 0, settings["max_bins"], self.scale == "probability", shared_bins
         )
         super().__init__(
             "Curves", labels, settings, (TableSpec((len(FLOAT_TYPES),)), histograms), has_positive=True
@@ -132,9 +136,12 @@ class _CurvesKind(Kind):
 
     def additions(self, log: Log, rows: slice, slots: Slots, weights: Array | None) -> list[Addition]:
         cells, scores, outcomes = (array[rows] for array in log.arrays)
+        totals = Addition(cells, slots, weights)
         if cells.min() < 0:
             outcomes[cells < 0] = _NOT_COUNTED
-        return [Addition(cells, slots, weights), Addition((scores, outcomes), slots, weights)]
+        elif weights is None and isinstance(slots, int):  # A log has one type of score, and so one cell.
+            totals = Addition(cells[:1], slots, amounts=np.array([[len(cells)]]))
+        return [totals, Addition((scores, outcomes), slots, weights)]
 
     def snapshot(self, view: View, period: Period | None) -> CurvesSnapshot:
         (totals, bins), classes = view.tables, self.labels.classes()
@@ -152,12 +159,14 @@ class _CurvesKind(Kind):
         totals, bins = tally.tables
         if not bins.size:
             return not totals.size
-        columns, _, keys, shifts = bins.coords[leading:]
-        low, high = to_keys(np.array(SCORE_RANGE[self.scale]), self.scale)
-        if not (
-            (keys >> shifts << shifts == keys) & (keys >> shifts >= low >> shifts) & (keys <= high)
-        ).all():
-            return False
+        (low, high), sums = to_keys(np.array(SCORE_RANGE[self.scale]), self.scale), []
+        for start in range(0, bins.size, LARGE):
+            (*owners, _, keys, shifts), values = bins.take(slice(start, start + LARGE)).widened()
+            if not ((keys >> shifts >= low >> shifts) & (keys <= high)).all():
+                return False
+            sums.append(add_repeats(Entries(tuple(owners), values[:, :1].astype(np.float64))))
+        bins = concatenate(sums)
+        columns = bins.coords[-1]
         if self.multilabel:  # Ignored cells leave a column with fewer rows.
             return bool(
                 add_repeats(Entries((columns,), bins.values)).values[:, 0].max() <= totals.values[:, 0].sum()

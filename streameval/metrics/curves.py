@@ -29,6 +29,14 @@ def placements(weight: Array) -> Array:
     return divide(below - weight / 2, below[..., -1:])
 
 
+def tilt(rows: Array) -> Array:
+    """How far above its middle a bin's rows lie on average, in bin widths, judging by its neighbours."""
+    logs = np.log(rows + 0.5)
+    slope = np.zeros_like(logs)
+    slope[..., 1:-1] = (logs[..., 2:] - logs[..., :-2]) / 2
+    return slope / np.sqrt(144 + 4 * slope**2)  # Close to the mean of an exponential density with that slope.
+
+
 def roc_auc(negative: Array, positive: Array, lead: Array | float = 0.0) -> Array:
     """Within a bin, a positive outranks the share 0.5 + `lead` of the negatives."""
     outranked = placements(negative) + shares(negative) * lead if np.ndim(lead) else placements(negative)
@@ -42,10 +50,12 @@ def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Arra
     return np.maximum(value - doubt, 0), np.minimum(value + doubt, 1)
 
 
-def average_precision(negative: Array, positive: Array, mixed: Array, positive_rows: Array) -> Array:
+def average_precision(
+    negative: Array, positive: Array, mixed: Array, positive_rows: Array, lead: Array | float = 0.0
+) -> Array:
     """A tie takes the precision at its end; a `mixed` bin, that at its middle positive."""
     tp = above(positive) + positive * np.where(mixed, 0.5 + 0.5 / np.maximum(positive_rows, 1), 1)
-    fp = above(negative) + negative * np.where(mixed, 0.5, 1)
+    fp = above(negative) + negative * np.where(mixed, 0.5 - lead, 1)
     return divide(add_up(positive * (tp / np.maximum(tp + fp, TINY))), add_up(positive))
 
 

@@ -1,6 +1,8 @@
 """The snapshot of a `Curves`."""
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -10,7 +12,7 @@ from streameval.metrics import curves, intervals
 from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
 from streameval.snapshots.base import Interval, LabelledSnapshot, Period
 from streameval.snapshots.cuts import Cuts, CutSnapshot
-from streameval.snapshots.histogram import Histogram
+from streameval.snapshots.histogram import BinGrid
 from streameval.snapshots.registry import SHARE, Metric, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 Average = Literal["macro", "micro", "weighted"] | None
 BoundsFunction = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+# A grid takes many times the room of its bins, so of many groups or steps only the last few read keep theirs.
+_SMALL_GRID, _LARGE_GRIDS = 512, 8
+_laid_out: deque["weakref.ref[CurvesSnapshot]"] = deque()
 
 
 class RocCurve(NamedTuple):
@@ -107,7 +113,7 @@ class CurvesSnapshot(LabelledSnapshot):
     def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The mean, over positive rows, of the precision at their score."""
         return self._reduce(
-            lambda h: curves.average_precision(h.negative, h.positive, h.spread_out, h.rows[1]),
+            lambda h: curves.average_precision(h.negative, h.positive, h.spread_out, h.rows[1], h.lead),
             curves.average_precision_bounds,
             average,
             label,
@@ -168,10 +174,15 @@ class CurvesSnapshot(LabelledSnapshot):
         return [name if self.binary else f"{name}_macro" for name in ("roc_auc", "average_precision", "ks")]
 
     @lazy
-    def _histogram(self) -> Histogram:
+    def _histogram(self) -> BinGrid:
+        if self._bins.size > _SMALL_GRID:
+            _laid_out.append(weakref.ref(self))
+            if len(_laid_out) > _LARGE_GRIDS and (oldest := _laid_out.popleft()()) is not None:
+                for name in "_histogram", "_pooled":
+                    vars(oldest).pop(name, None)
         float_type = widest([FLOAT_TYPES[index] for index in self._totals.coords[0].tolist()])
-        return Histogram(
-            self._bins,
+        return BinGrid(
+            self._bins.widened(),
             1 if self.binary else len(self._classes.labels),
             self._max_bins,
             self._scale,
@@ -179,13 +190,13 @@ class CurvesSnapshot(LabelledSnapshot):
         )
 
     @lazy
-    def _pooled(self) -> Histogram:
+    def _pooled(self) -> BinGrid:
         return self._histogram.pooled()
 
     def _count(self) -> int:
         return int(self._totals.rows.sum())
 
-    def _column(self, label: Label | None) -> tuple[Histogram, Classes]:
+    def _column(self, label: Label | None) -> tuple[BinGrid, Classes]:
         """One class's scores, and the two classes that a threshold parts them into."""
         classes = self._classes
         position = classes.positive if label is None else self._position(label)
@@ -218,7 +229,7 @@ class CurvesSnapshot(LabelledSnapshot):
 
     def _reduce(
         self,
-        estimate: Callable[[Histogram], Array],
+        estimate: Callable[[BinGrid], Array],
         bounds: BoundsFunction,
         average: Average,
         label: Label | None,
@@ -228,21 +239,21 @@ class CurvesSnapshot(LabelledSnapshot):
             return self._average(estimate(h), h, average, label)
         return self._average(bounds(h.negative, h.positive, h.mixed)[self._bound], h, average, label)
 
-    def _source(self, average: Any, label: Any) -> Histogram:
+    def _source(self, average: Any, label: Any) -> BinGrid:
         if average is not None and average not in self._averages:
             raise ValueError(f"average must be 'macro', 'micro', 'weighted' or None, not {average!r}")
         if label is not None:
             return self._column(label)[0]
         return self._pooled if average == "micro" and not self.binary else self._histogram
 
-    def _average(self, values: Array, histogram: Histogram, average: Any, label: Any) -> Any:
+    def _average(self, values: Array, histogram: BinGrid, average: Any, label: Any) -> Any:
         if self.binary or label is not None or average == "micro":
             return float(values[0])
         if average is None:
             return frozen(values)
         return mean(np.nan_to_num(values), self._shares(values, histogram, average))
 
-    def _shares(self, values: Array, histogram: Histogram, average: Any) -> Array:
+    def _shares(self, values: Array, histogram: BinGrid, average: Any) -> Array:
         return ~np.isnan(values) * (add_up(histogram.positive) if average == "weighted" else 1.0)
 
     def _evidence(self, query: Query) -> float:

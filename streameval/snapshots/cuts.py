@@ -10,7 +10,7 @@ from streameval.metrics.arithmetic import lazy
 from streameval.metrics.curves import at_or_above
 from streameval.snapshots.base import Period
 from streameval.snapshots.confusion import ConfusionSnapshot
-from streameval.snapshots.histogram import Histogram
+from streameval.snapshots.histogram import BinGrid
 from streameval.snapshots.registry import Query, UnknownName
 from streameval.state.classes import Classes
 from streameval.state.entries import Array, Entries
@@ -36,7 +36,7 @@ class CutSnapshot(ConfusionSnapshot):
 class Cuts:
     """Cut i calls bin i and those above it positive. The last cut calls nothing positive."""
 
-    def __init__(self, histogram: Histogram, classes: Classes, period: Period | None) -> None:
+    def __init__(self, histogram: BinGrid, classes: Classes, period: Period | None) -> None:
         self.histogram, self.classes, self.period = histogram, classes, period
         self.low, self.high = histogram.edges
         self.truth, self.pred = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])

@@ -1,16 +1,19 @@
-"""The score histogram's entries laid out as a table: a row a column of scores, its bins rising."""
+"""The score histograms as a grid: one row per column of scores, with its bins in rising order."""
 
 import math
 
 import numpy as np
 
+from streameval.metrics import curves
 from streameval.metrics.arithmetic import divide, lazy
 from streameval.state.coarsening import needed_shifts
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 from streameval.state.score_keys import FloatType, Scale, bin_edges
 
+_FEW_PAIRS = 1e-7  # If no bin holds this share of the positive-negative pairs, their order is worth no work.
 
-class Histogram:
+
+class BinGrid:
     """Both outcomes in the same bins. Short rows end in empty bins, which no metric notices."""
 
     def __init__(
@@ -19,9 +22,10 @@ class Histogram:
         self.bins = bins.take(order_by(bins.coords[0], bins.coords[2]))
         self.max_bins, self.scale, self.float_type = max_bins, scale, float_type
         column, outcome, key, shift = self.bins.coords
-        self._shift = needed_shifts([column], key, shift, max_bins)
-        self._key = key = key >> self._shift << self._shift
-        self._first = starts_of_runs(key) if columns == 1 else starts_of_runs(column, key)
+        starts_column = starts_of_runs(column)
+        self._shift = needed_shifts(starts_column, key, shift, max_bins, scale == "probability")
+        self._key = key >> self._shift << self._shift
+        self._first = starts_column | starts_of_runs(self._key)
         place = np.cumsum(self._first) - 1
         if columns > 1 and bins.size:
             starts = np.searchsorted(column, np.arange(columns)).clip(max=bins.size - 1)
@@ -29,22 +33,23 @@ class Histogram:
         self._shape = columns, int(place.max(initial=0)) + 1
         self._cell = place if columns == 1 else place + column * self._shape[1]
         self._slot = self._cell + outcome * (columns * self._shape[1])
-        self.negative, self.positive = self.spread(self.bins.weight)
+        self._weight = self.spread(self.bins.weight)
+        self.negative, self.positive = self._weight
 
     def spread(self, values: Array) -> Array:
-        """One value an entry, by outcome, column and bin."""
-        return sum_by(self._slot, values.astype(np.float64), 2 * math.prod(self._shape)).reshape(
-            2, *self._shape
-        )
+        """One value per entry, summed by outcome, column and bin."""
+        sums = sum_by(self._slot, values.astype(np.float64, copy=False), 2 * math.prod(self._shape))
+        return sums.reshape(2, *self._shape)
 
-    def column(self, index: int) -> "Histogram":
+    def column(self, index: int) -> "BinGrid":
         start, stop = np.searchsorted(self.bins.coords[0], [index, index + 1])
-        return Histogram(self.bins.take(slice(start, stop)), 1, self.max_bins, self.scale, self.float_type)
+        return BinGrid(self.bins.take(slice(start, stop)), 1, self.max_bins, self.scale, self.float_type)
 
-    def pooled(self) -> "Histogram":
-        """All columns as one, as coarse as the coarsest."""
+    def pooled(self) -> "BinGrid":
+        """All columns as one, everywhere as coarse as the coarsest."""
         coords = np.zeros(self.bins.size, np.int64), *self.bins.coords[1:]
-        return Histogram(Entries(coords, self.bins.values), 1, self.bins.size, self.scale, self.float_type)
+        max_bins = max(self.bins.size, self.max_bins)
+        return BinGrid(Entries(coords, self.bins.values), 1, max_bins, self.scale, self.float_type)
 
     @lazy
     def exact(self) -> bool:
@@ -52,24 +57,36 @@ class Histogram:
 
     @lazy
     def lead(self) -> Array | float:
-        """How far a bin's positives lie above its negatives, in bin widths, where finer entries tell."""
-        _, _, key, shift = self.bins.coords
-        if not (shift + 1 < self._shift).any():
+        """How far a bin's positives lie above its negatives on average, in bin widths.
+
+        Entries finer than the bin say where their rows lie. Within one, rows lean to the fuller neighbour.
+        """
+        if self.exact or (curves.shares(self.negative) * curves.shares(self.positive)).max() < _FEW_PAIRS:
             return 0.0
-        centres = np.ldexp((key - self._key) + np.ldexp(0.5, shift), -self._shift)
-        negative, positive = divide(
-            self.spread(centres * self.bins.weight), np.stack([self.negative, self.positive]), 0.5
-        )
-        return np.clip(positive - negative, -0.5, 0.5) * self.spread_out
+        _, _, key, shift = self.bins.coords
+        tilt = curves.tilt(self.rows)
+        if (shift < self._shift).any():
+            scale = np.ldexp(1.0, -self._shift)
+            width = np.ldexp(scale, shift.astype(np.int32))
+            centre = (key - self._key) * scale + width * (0.5 + width * tilt.take(self._slot))
+            tilt = divide(self.spread(centre * self.bins.weight), self._weight, 0.5)
+        return np.clip(tilt[1] - tilt[0], -0.5, 0.5) * self.spread_out
+
+    def _by_bin(self, values: Array, empty: float) -> Array:
+        """One value per occupied bin, by column and bin."""
+        grid = np.full(self._shape, empty, values.dtype)
+        grid.reshape(-1)[self._cell[self._first]] = values
+        return grid
 
     @lazy
     def rows(self) -> Array:
-        return self.spread(self.bins.rows)
+        return self.spread(self.bins.rows) if self.bins.weighted else self._weight
 
     @lazy
     def edges(self) -> tuple[Array, Array]:
         """The lowest and highest score that each occupied bin can hold, column after column."""
-        return bin_edges(self._key[self._first], self._shift[self._first], self.scale, self.float_type)
+        shifts = self._shift[self._first].astype(np.int64)
+        return bin_edges(self._key[self._first], shifts, self.scale, self.float_type)
 
     @lazy
     def mixed(self) -> Array:
@@ -77,9 +94,7 @@ class Histogram:
         if self.exact:
             return np.zeros(self._shape, bool)
         low, high = self.edges
-        wide = np.zeros(self._shape, bool)
-        wide.reshape(-1)[self._cell[self._first]] = low < high
-        return wide & (self.rows.sum(0) > 1)
+        return self._by_bin(low < high, False) & (self.rows.sum(0) > 1)
 
     @lazy
     def spread_out(self) -> Array:

@@ -1,41 +1,116 @@
-"""A score histogram drops the fewest low key bits that leave at most `max_bins` occupied bins.
+"""Which scores share a bin. A bin holds the keys that differ only in their lowest `shift` bits.
 
-That shift depends only on the set of scores, so order and sharding cannot matter, and any subset gives a
-lower bound on it. Each outcome has a histogram of its own, so the rarer one keeps finer bins.
+Bins are never wider than the even ones: those of the least shift that leaves `max_bins` of them occupied.
+Outliers can widen those until the bulk fits in one. So the keys are also cut into regions, which double in
+width away from an anchor, and a region keeps finer bins:
+
+- The regions within 16 octaves of the anchor are the core. It has `max_bins` to itself, and however crowded
+  it gets, its bins stay within a fixed share of their distance from the anchor, or of an octave.
+- Each region beyond the core has a quarter of `max_bins` to itself.
+
+Shifts depend only on the set of scores, and never fall as it grows or as `max_bins` falls. So order and
+sharding cannot matter, and any subset of the scores gives lower bounds. Each outcome has a histogram of its
+own, so the rarer one keeps finer bins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from streameval.state.entries import Array, Entries, add_repeats, starts_of_runs
+from streameval.kernels.curves import NARROWEST, OCTAVE, distance_from_anchor
+from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
+
+_CORE = OCTAVE + 4
+MaxBins = int | Callable[[Array], Array]  # One for all histograms, or by their first coordinates.
 
 
-def coarsen(entries: Entries, max_bins: int) -> Entries:
+def coarsen(entries: Entries, max_bins: MaxBins, folded: bool) -> Entries:
     """The canonical form of entries that may be repeated or too fine. Key and shift are the last axes."""
-    entries = add_repeats(entries)
-    *owners, keys, shifts = entries.coords
-    needed = needed_shifts(owners, keys, shifts, max_bins)
-    if (needed == shifts).all():
+    if not entries.size:
         return entries
-    return add_repeats(Entries((*owners, keys >> needed << needed, needed), entries.values))
+    if not _in_order(entries.coords[:-1]):
+        entries = entries.take(order_by(*entries.coords[:-1]))
+    *owners, keys, shifts = entries.coords
+    first = starts_of_runs(*owners)
+    limits = max_bins(owners[0][first]) if callable(max_bins) else max_bins
+    shifts = needed_shifts(first, keys, shifts, limits, folded)
+    keys = keys >> shifts << shifts
+    first |= starts_of_runs(keys)
+    coords = *owners, keys, shifts
+    if first.all():
+        return Entries(coords, entries.values)
+    starts, bins = first.nonzero()[0], first.cumsum() - 1
+    sums = [sum_by(bins, column, len(starts)) for column in entries.values.T]
+    return Entries(tuple(axis.take(starts) for axis in coords), np.stack(sums, axis=1))
 
 
-def needed_shifts(owners: Sequence[Array], keys: Array, shifts: Array, max_bins: int) -> Array:
-    """For each entry, the shift of its histogram. Entries are sorted by `owners`, then by key."""
-    if not len(keys):
+def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Array, folded: bool) -> Array:
+    """Each entry's shift. `first` marks where each histogram starts, and within one, keys do not fall."""
+    starts = first.nonzero()[0]
+    sizes = _sizes(starts, len(keys))
+    if (sizes <= max_bins).all() and not shifts.any():
         return shifts
-    starts = starts_of_runs(*owners).nonzero()[0]
-    sizes = np.diff(starts, append=len(keys))
-    needed, crowded = np.maximum.reduceat(shifts, starts), sizes > max_bins
-    if crowded.any():
-        differing = np.zeros(len(keys), np.uint64)
-        np.bitwise_xor(keys[1:], keys[:-1], out=differing[1:].view(np.int64))
-        differing[starts] = 0
-        # Neighbours part at every shift below this bit length. Clearing the second bit stops rounding up.
-        lengths = np.frexp((differing & ~(differing >> 1)).astype(np.float64))[1]
-        rows = np.where(crowded, np.cumsum(crowded), 0)  # Histograms that are short enough share row 0.
-        partings = np.bincount((rows * 65).repeat(sizes) + lengths, minlength=65 * (rows.max() + 1))
-        bins = 1 + partings.reshape(-1, 65)[:, :0:-1].cumsum(axis=1)
-        needed = np.maximum(needed, crowded * (bins > max_bins).sum(axis=1)[rows])
+    limits = np.full(len(starts), max_bins, np.int64)
+    partings = np.empty(len(keys), np.int32)  # An entry and the one before it part at every lower shift.
+    partings[1:] = _bit_lengths(keys[1:] ^ keys[:-1])
+    partings[starts] = 64
+    precision = _bit_lengths(limits) - 6  # An octave of the core has at least 2 ** precision bins.
+
+    narrowest = np.clip(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE, OCTAVE)
+    edges = (partings > narrowest.min()).nonzero()[0]  # Regions can only start at these entries.
+    histogram = first.take(edges).cumsum() - 1
+    distances = distance_from_anchor(keys.take(edges), folded)
+    widths = np.maximum(
+        _bit_lengths(distances ^ (distances >> 63)) - 1, narrowest.take(histogram)
+    )  # In bits.
+    regions = (partings.take(edges) > widths).nonzero()[0]
+    edges, histogram, widths = edges.take(regions), histogram.take(regions), widths.take(regions)
+    sizes, held, in_core = _sizes(edges, len(keys)), np.maximum.reduceat(shifts, edges), widths < _CORE
+
+    pools = np.where(in_core, histogram, len(starts) + np.arange(len(edges)))
+    quotas = np.concatenate([limits, np.maximum(limits.take(histogram) // 4, 1)])
+    needed = _least_shifts(partings, sizes, held, pools, quotas)
+    widest = np.minimum(np.minimum(widths, OCTAVE) - precision.take(histogram), widths)
+    needed = np.where(in_core, np.minimum(needed, widest), needed)
+    if (needed > held)[~in_core].any():
+        needed = np.minimum(needed, _least_shifts(partings, sizes, held, histogram, limits))
+    needed = np.maximum(needed, held)
+
+    # A bin from format 1, or from a lower `max_bins`, may span several regions. They all take its shift.
+    for shift in sorted(set(held[held > widths].tolist())):
+        bins = starts_of_runs(histogram, keys.take(edges) >> shift).cumsum()
+        needed[np.isin(bins, bins[(held == shift) & (held > widths)])] = shift
     return needed.repeat(sizes)
+
+
+def _least_shifts(partings: Array, sizes: Array, held: Array, pools: Array, quotas: Array) -> Array:
+    """For each region, the least shift that fits its pool's quota and splits none of that pool's entries."""
+    least, entries = np.zeros(len(quotas), np.int64), sum_by(pools, sizes, len(quotas))
+    np.maximum.at(least, pools, held)
+    if len(crowded := (entries > quotas).nonzero()[0]):
+        ranked = (pools << 7).astype(np.int32 if len(quotas) < 2**24 else np.int64).repeat(sizes)
+        ranked += partings
+        ranked.sort()  # By pool, then by parting. Each parting above the shift starts a bin.
+        lowest_cut = ranked.take((entries.cumsum() - 1 - quotas)[crowded]) & 127
+        least[crowded] = np.maximum(least[crowded], lowest_cut)
+    return least.take(pools)
+
+
+def _bit_lengths(values: Array) -> Array:
+    """Of int64 values, read as unsigned."""
+    sparse = values.view(np.uint64) >> 1
+    np.invert(sparse, out=sparse)
+    sparse &= values.view(np.uint64)  # With no two set bits in a row, it cannot round up to a power of two.
+    return np.maximum(sparse.astype(np.float32).view(np.int32) >> 23, 126) - 126
+
+
+def _sizes(starts: Array, end: int) -> Array:
+    return np.concatenate((starts[1:], [end])) - starts
+
+
+def _in_order(coords: tuple[Array, ...]) -> bool:
+    """Far cheaper than `order_by`, which must first make one number of keys that fill 64 bits."""
+    falls = coords[-1][1:] < coords[-1][:-1]
+    for axis in coords[-2::-1]:
+        falls = (axis[1:] < axis[:-1]) | (falls & (axis[1:] == axis[:-1]))
+    return not falls.any()

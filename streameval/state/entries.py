@@ -1,5 +1,6 @@
 """The immutable form of a table: its occupied cells. Merging, bytes and snapshots all use it."""
 
+import bisect
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_INTEGERS = np.uint8, np.uint16, np.uint32, np.int64
 
 
 class Entries(NamedTuple):
@@ -15,6 +17,8 @@ class Entries(NamedTuple):
 
     `values[:, 0]` counts rows. An unweighted table has that int64 column alone. A weighted one is
     float64 and adds the sum of the weights and the sum of their squares, which intervals need.
+
+    Integers are int64, except in score histograms (see `blocks`): those need `widened` for arithmetic.
     """
 
     coords: tuple[Array, ...]
@@ -50,6 +54,34 @@ class Entries(NamedTuple):
             return Entries(tuple(axis[which] for axis in self.coords), self.values[which])
         rows = which.nonzero()[0] if which.dtype == bool else which
         return Entries(tuple(axis.take(rows) for axis in self.coords), self.values.take(rows, axis=0))
+
+    def rows_between(self, start: int, stop: int, axis: int = 0) -> slice:
+        """Where a sorted axis is from `start` up to `stop`."""
+        coords = self.coords[axis]
+        if coords.dtype == np.int64:
+            return slice(*coords.searchsorted((start, stop)).tolist())
+        low, high = (bisect.bisect_left(coords, end, key=int) for end in (start, stop))
+        return slice(low, high)  # `searchsorted` would widen a copy of the whole axis.
+
+    def widened(self) -> "Entries":
+        values = self.values if self.weighted else self.values.astype(np.int64, copy=False)
+        return Entries(tuple([axis.astype(np.int64, copy=False) for axis in self.coords]), values)
+
+    def with_weights(self) -> "Entries":
+        """Unweighted rows each get a weight of 1."""
+        return (
+            self if self.weighted else Entries(self.coords, self.values.astype(np.float64).repeat(3, axis=1))
+        )
+
+
+def narrowed(array: Array) -> Array:
+    """Integers in the first of uint8, uint16, uint32 and int64 that holds them all. Floats as they are."""
+    if array.dtype.kind == "f":
+        return array
+    bits = int(np.bitwise_or.reduce(array, axis=None))
+    return array.astype(
+        _INTEGERS[3 if bits < 0 else (bits >= 2**8) + (bits >= 2**16) + (bits >= 2**32)], copy=False
+    )
 
 
 def concatenate(pieces: Sequence[Entries]) -> Entries:
@@ -136,7 +168,9 @@ def _rank(coords: Sequence[Array]) -> tuple[Array, int]:
             zeros = (bits & -bits).bit_length() - 1
             axis, low, high = axis >> zeros, low >> zeros, high >> zeros
         if space * (high - low + 1) >= 2**63:
-            (space, rank), (high, axis), low = _densely(rank), _densely(axis), 0
+            (high, axis), low = _densely(axis), 0
+            if space * (high + 1) >= 2**63:
+                space, rank = _densely(rank)
         if space > 1:
             rank *= high - low + 1
         rank += axis - low if low else axis

@@ -12,13 +12,14 @@ class TableSpec(NamedTuple):
 
     `sums` is how many float sums follow the rows, weight and squares of each cell. With `max_bins` the
     table is a score histogram, whose coordinates are column, outcome, key and shift; `folded` says
-    that its scores are probabilities.
+    that its scores are probabilities, and `shared_bins` is the budget of all the groups and steps.
     """
 
     shape: tuple[int | None, ...]
     sums: int = 0
     max_bins: int = 0
     folded: bool = False
+    shared_bins: int = 0
 
     @property
     def cells(self) -> int:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streameval.kernels.keys import extent
-from streameval.state.entries import Array, Entries, concatenate, starts_of_runs, sum_by
+from streameval.state.blocks import LARGE
+from streameval.state.entries import Array, Entries, concatenate, narrowed, starts_of_runs, sum_by
 from streameval.state.histogram import Histogram
 from streameval.state.keys import Interner, KeyIndex, power_of_two
 from streameval.state.layout import MAX_ROWS, Layout
@@ -29,6 +30,7 @@ class Part:
     """Not thread-safe. A `temporary` part lives for one batch, and gets no large dense block for free.
 
     The `stage_` methods learn keys and make room. Nothing is counted until the operations they return run.
+    A window with many score bins `is_large`: it is kept from ever holding more than about two copies of them.
     """
 
     def __init__(self, layout: Layout, tallies: Sequence[Tally] = (), temporary: bool = False) -> None:
@@ -36,6 +38,8 @@ class Part:
         self._merged = [tally for tally in tallies if tally.tables[0].size]
         self._base_size = self._merged[0].size if self._merged else 0
         self._merged_size = _cost_of(self._merged[1:])
+        self.is_large = bool(layout.steps and layout.tables[-1].max_bins and self._base_size > LARGE)
+        self._bins_per_step = self._base_size // self._occupied(1) if self.is_large else 0
         self._merged_rows: float | None = None
         self._staged_rows = 0.0
         # Indexes and tables are made when needed, so that loading is cheap.
@@ -75,22 +79,32 @@ class Part:
         if not self._tables:
             free = 0 if self._temporary else 2**17 if self.layout.max_groups else 2 * MAX_DENSE_CELLS
             tables = [Histogram(spec) if spec.max_bins else Table(spec, free) for spec in self.layout.tables]
-            self._resume(self._merged[0] if self._merged else Tally.empty(self.layout), tables)
+            for index, table in enumerate(tables):
+                if isinstance(table, Histogram) and self._merged:
+                    self._resume(table, index)
+            if self._slots is not None:  # Allow for as many slots as the base has.
+                occupied = self._occupied(self.layout.leading_axes)
+                self._most_slots = len(self._slots) + occupied + _SPARE_SLOTS
             self._tables = tables
         return self._tables
 
-    def _resume(self, base: Tally, tables: list[Table]) -> None:
-        """Let histograms start from the bins of `base`, and allow for as many slots as it has."""
-        layout = self.layout
-        for table, entries in zip(tables, base.tables, strict=True):
-            if isinstance(table, Histogram) and entries.coords[-1].any():
-                coarse = entries.take(starts_of_runs(*entries.coords[:-2]) & (entries.coords[-1] > 0))
-                leading = coarse.coords[: layout.leading_axes]
-                groups = self.indexes[1].learn(base.groups).take(leading[-1]) if layout.max_groups else 0
-                table.resume(self._slots_of(leading[0] if layout.steps else 0, groups), coarse, entries)
-        if self._slots is not None:
-            occupied = np.count_nonzero(starts_of_runs(*base.tables[0].coords[: layout.leading_axes]))
-            self._most_slots = len(self._slots) + int(occupied) + _SPARE_SLOTS
+    def _resume(self, histogram: Histogram, index: int) -> None:
+        """Let it start from the shifts that are known: in a window, those of the step counted last."""
+        layout, step = self.layout, 0
+        tally = self._merged[-1 if layout.steps else 0]
+        bins = tally.tables[index]
+        if layout.steps and bins.size:
+            step = int(bins.coords[0][-1])
+            bins = bins.take(bins.rows_between(step, step + 1))
+        if bins.coords[-1].any():
+            bins = bins.take(bins.coords[-1] > 0).widened()
+            groups = self.indexes[1].learn(tally.groups).take(bins.coords[-5]) if layout.max_groups else 0
+            histogram.resume(self._slots_of(step, groups), bins)
+
+    def _occupied(self, axes: int) -> int:
+        """How many different values the base has on its first axes."""
+        base = self._merged[0] if self._merged else Tally.empty(self.layout)
+        return int(np.count_nonzero(starts_of_runs(*base.tables[0].coords[:axes])))
 
     @property
     def rows_seen(self) -> Array:
@@ -203,11 +217,42 @@ class Part:
     @property
     def needs_compaction(self) -> bool:
         """Repeats and old steps may double the state before it is summed, so that summing stays linear."""
-        repeats = self._merged_size
+        repeats = 0
         for table in self._tables:
             repeats += table.possible_repeats
-        too_many_slots = self._slots is not None and len(self._slots) > self._most_slots
-        return too_many_slots or repeats > 5 * self._base_size // 4 + _SPARE_ENTRIES
+        if self._slots is not None and len(self._slots) > self._most_slots:
+            return True
+        if self.is_large:  # Live bins take ten times the room of settled ones.
+            return repeats > 5 * self._bins_per_step // 4 + _SPARE_ENTRIES or self._has_much_to_sum
+        return repeats + self._merged_size > 5 * self._base_size // 4 + _SPARE_ENTRIES
+
+    @property
+    def _has_much_to_sum(self) -> bool:
+        return self._merged_size > self._base_size // 6
+
+    @property
+    def has_live_bins(self) -> bool:
+        return bool(self._tables)
+
+    def keep_sum(self, tallies: Sequence[Tally], total: Tally) -> None:
+        """A reader has summed these. If they are still the first, a large part need not hold both."""
+        if self.is_large and list(map(id, tallies)) == list(map(id, self._merged[: len(tallies)])):
+            self._merged[: len(tallies)] = [total]
+            self._base_size, self._merged_size = total.size, _cost_of(self._merged[1:])
+
+    def tidied(self) -> "Part":
+        """`compacted`, or for a large window of histograms, a part that has only settled its tables."""
+        return self.settled() if self.is_large and not self._has_much_to_sum else self.compacted()
+
+    def settled(self) -> "Part":
+        """A new part with the same counts, and none in its tables. Costs what is new."""
+        counted = self.freeze()._replace(merged=[]).total()
+        *others, (coords, values) = counted.tables
+        counted = counted._replace(tables=(*others, Entries(tuple(map(narrowed, coords)), narrowed(values))))
+        part = Part(self.layout, [*self._merged, counted], self._temporary)
+        part._earlier = self._earlier
+        part.unpublished = None if self.unpublished is None else [*self.unpublished, counted]
+        return part
 
     def blank(self) -> "Part":
         """An empty part that numbers keys and rows as this one does, to try a change on."""
@@ -269,7 +314,7 @@ class Frozen(NamedTuple):
         layout, merged = self.layout, self.merged
         if not (self.pieces and any(piece.size for piece in self.pieces[0])):
             if len(merged) > 1 or (merged and may_expire(layout, merged[0])):
-                return combine(layout, merged)
+                return combine(layout, merged, share_bins=len(merged) > 1)
             return merged[0] if merged else Tally.empty(layout)
         if self.in_order and not (merged or layout.max_labels or layout.leading_axes):
             return Tally((self._placed(self.pieces[0][0]),))

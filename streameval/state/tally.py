@@ -1,18 +1,23 @@
 """All that one kind has counted, as an immutable value. Merging is `combine`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval.kernels.numbers import to_microseconds
-from streameval.state.coarsening import coarsen
-from streameval.state.entries import Array, Entries, add_repeats, concatenate, starts_of_runs
+from streameval.state.blocks import sum_in_blocks
+from streameval.state.budget import max_bins_of
+from streameval.state.coarsening import MaxBins, coarsen
+from streameval.state.entries import Array, Entries, add_repeats, concatenate, narrowed, starts_of_runs
 from streameval.state.keys import in_order
 from streameval.state.layout import Layout, TableSpec
+
+Filter = Callable[[Entries], Array]  # Whether to keep each entry.
 
 _LATEST = 2**63 - 1
 _NOTHING_EXPIRED = Entries.empty(1)
@@ -48,8 +53,23 @@ class Tally(NamedTuple):
         return float(kept + self.expired.values.sum(dtype=np.float64) if self.expired.size else kept)
 
 
-def settle(spec: TableSpec, entries: Entries) -> Entries:
-    return coarsen(entries, spec.max_bins) if spec.max_bins else add_repeats(entries)
+def settle(
+    spec: TableSpec,
+    pieces: Sequence[Entries],
+    keep: Filter | None = None,
+    over_first_axis: bool = False,
+    max_bins: MaxBins | None = None,
+) -> Entries:
+    """The canonical sum of the entries that `keep` chooses."""
+
+    def prepare(entries: Entries) -> Entries:
+        entries = entries if keep is None else entries.take(keep(entries))
+        return Entries(entries.coords[1:], entries.values) if over_first_axis else entries
+
+    if not spec.max_bins:
+        return add_repeats(prepare(concatenate(pieces)))
+    rule = partial(coarsen, max_bins=max_bins or spec.max_bins, folded=spec.folded)
+    return sum_in_blocks(pieces, int(over_first_axis), prepare, rule)
 
 
 @contextmanager
@@ -62,8 +82,11 @@ def as_of(seconds: float) -> Iterator[None]:
         _moment.reset(token)
 
 
-def combine(layout: Layout, tallies: Sequence[Tally], expire: bool = True) -> Tally:
-    """The canonical sum: keys sorted and in use, cells in order and once each, old steps dropped."""
+def combine(layout: Layout, tallies: Sequence[Tally], expire: bool = True, share_bins: bool = True) -> Tally:
+    """The canonical sum: keys sorted and in use, cells in order and once each, old steps dropped.
+
+    A saved tally is taken without `share_bins`, since format 1 had no budget.
+    """
     columns = max(tally.columns for tally in tallies)
     labels: Sequence[Any] = ()
     groups: Sequence[Any] = ()
@@ -75,17 +98,21 @@ def combine(layout: Layout, tallies: Sequence[Tally], expire: bool = True) -> Ta
             _recode(layout, t, _codes(t.labels, labels, codes[0]), _codes(t.groups, groups, codes[1]))
             for t in tallies
         ]
-    tables = tuple(
-        settle(spec, concatenate([tally.tables[index] for tally in tallies]))
-        for index, spec in enumerate(layout.tables)
-    )
-    total = Tally(tables, labels, groups, columns)
+    rows = settle(layout.tables[0], [tally.tables[0] for tally in tallies])
+    total, keep = Tally((rows,), labels, groups, columns), None
     if layout.steps:
-        total = total._replace(expired=add_repeats(concatenate([tally.expired for tally in tallies])))
-        if expire and may_expire(layout, total):
-            total = _expire(layout, total)
-    if len(tables) > 1:
-        total = total._replace(tables=_alike(total.tables))
+        expired = [tally.expired for tally in tallies]
+        if expire and may_expire(layout, total) and (keep := _steps_to_keep(layout, total)):
+            kept = keep(rows)
+            expired.append(Entries((owners_of(layout, rows),), rows.rows[:, None]).take(~kept))
+            rows = rows.take(kept)
+        total = Tally((rows,), labels, groups, columns, add_repeats(concatenate(expired)))
+    for index, spec in enumerate(layout.tables[1:], 1):
+        max_bins = max_bins_of(layout, spec, rows, total.expired) if spec.max_bins and share_bins else None
+        table = settle(spec, [tally.tables[index] for tally in tallies], keep, max_bins=max_bins)
+        # If the first table is weighted all are, although the weighted rows may have added nothing to some.
+        table = concatenate([table.with_weights() if rows.weighted else table])
+        total = total._replace(tables=(*total.tables, table))
     return drop_unused_keys(layout, total)
 
 
@@ -135,13 +162,19 @@ def _recode(layout: Layout, tally: Tally, label_codes: Array | None, group_codes
 
     def recode(entries: Entries, maps: list[Array | None]) -> Entries:
         pairs = zip(entries.coords, maps, strict=True)
-        return Entries(tuple(axis if to is None else to.take(axis) for axis, to in pairs), entries.values)
+        return Entries(
+            tuple(axis if to is None else _translated(axis, to) for axis, to in pairs), entries.values
+        )
 
     tables = (recode(t, _by_axis(layout, at, label_codes, group_codes)) for at, t in enumerate(tally.tables))
     by_group = layout.steps is not None and layout.steps.by_group
     return tally._replace(
         tables=tuple(tables), expired=recode(tally.expired, [group_codes if by_group else None])
     )
+
+
+def _translated(axis: Array, codes: Array) -> Array:
+    return codes.take(axis) if axis.dtype == np.int64 else narrowed(codes)[axis]
 
 
 def owners_of(layout: Layout, entries: Entries) -> Array:
@@ -154,7 +187,7 @@ def may_expire(layout: Layout, tally: Tally) -> bool:
     return layout.steps is not None and len(steps) > 0 and steps[-1] - steps[0] >= layout.steps.kept
 
 
-def _expire(layout: Layout, tally: Tally) -> Tally:
+def _steps_to_keep(layout: Layout, tally: Tally) -> Filter | None:
     """Each window keeps its newest occupied steps up to now, and as many of the nearest in the future.
 
     So neither old data nor a clock that is ahead can displace a current row.
@@ -172,7 +205,7 @@ def _expire(layout: Layout, tally: Tally) -> Tally:
     alike = owners[:-count] == owner
     too_old, too_new = alike & (later <= now), alike & (earlier > now)
     if not (too_old.any() or too_new.any()):
-        return tally
+        return None
     after, before = np.full((max(len(tally.groups), 1), 2), (-_LATEST, _LATEST)).T
     np.maximum.at(after, owner[too_old], earlier[too_old])
     np.minimum.at(before, owner[too_new], later[too_new])
@@ -181,20 +214,7 @@ def _expire(layout: Layout, tally: Tally) -> Tally:
         own = owners_of(layout, table) if layout.steps and layout.steps.by_group else 0
         return (table.coords[0] > after[own]) & (table.coords[0] < before[own])
 
-    dropped = Entries((all_owners,), rows.rows[:, None]).take(~are_kept(rows))
-    tables = tuple(table.take(are_kept(table)) for table in tally.tables)
-    return tally._replace(tables=tables, expired=add_repeats(concatenate([tally.expired, dropped])))
-
-
-def _alike(tables: tuple[Entries, ...]) -> tuple[Entries, ...]:
-    """If the first table is weighted all are, although the weighted rows may have added nothing to some."""
-    widened = (
-        Entries(table.coords, table.values.astype(np.float64).repeat(3, axis=1))
-        if tables[0].weighted and not table.weighted
-        else table
-        for table in tables
-    )
-    return tuple(concatenate([table]) for table in widened)
+    return are_kept
 
 
 def have_same_rows(first: Entries, second: Entries, leading: int, times: int = 1) -> bool:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval.state.entries import Entries, add_repeats, concatenate
+from streameval.state.entries import Array, Entries, add_repeats, concatenate
 from streameval.state.layout import Layout
-from streameval.state.tally import Tally, owners_of, settle
+from streameval.state.tally import Filter, Tally, owners_of, settle
 
 
 class View(NamedTuple):
@@ -48,26 +48,28 @@ def view_of(layout: Layout, tally: Tally, span: int = 0, stop: int | None = None
             rows = tables[0]
             newest = np.zeros(max(len(tally.groups), 1), np.int64)
             np.maximum.at(newest, owners_of(layout, rows), rows.coords[0])
-            inside = [table.coords[0] > newest.take(owners_of(layout, table)) - span for table in tables]
-            tables = tuple(table.take(which) for table, which in zip(tables, inside, strict=True))
-            before = Entries((owners_of(layout, rows),), rows.rows[:, None]).take(~inside[0])
-            earlier = add_repeats(concatenate([earlier, before]))
+
+            def keep(table: Entries) -> Array:
+                return table.coords[0] > newest.take(owners_of(layout, table)) - span
+
+            before = Entries((owners_of(layout, rows),), rows.rows[:, None]).take(~keep(rows))
+            tables, earlier = _summed(layout, tables, keep), add_repeats(concatenate([earlier, before]))
         else:
             steps = range(stop - span, stop)
-            tables = tuple(_between(table, steps.start, steps.stop) for table in tables)
-        tables = _summed(layout, tables)
+            tables = _summed(layout, [_between(table, steps.start, steps.stop) for table in tables])
         if groups and not layout.steps.by_group:
             groups = {tally.groups[code]: code for code in np.unique(tables[0].coords[0]).tolist()}
     return View(layout, tables, tally.labels, groups, tally.expired, earlier, steps)
 
 
 def _between(entries: Entries, start: int, stop: int) -> Entries:
-    return entries.take(slice(*entries.coords[0].searchsorted((start, stop))))
+    return entries.take(entries.rows_between(start, stop))
 
 
 def _without_first_axis(entries: Entries) -> Entries:
     return Entries(entries.coords[1:], entries.values)
 
 
-def _summed(layout: Layout, tables: Sequence[Entries]) -> tuple[Entries, ...]:
-    return tuple(settle(spec, _without_first_axis(t)) for spec, t in zip(layout.tables, tables, strict=True))
+def _summed(layout: Layout, tables: Sequence[Entries], keep: Filter | None = None) -> tuple[Entries, ...]:
+    pairs = zip(layout.tables, tables, strict=True)
+    return tuple(settle(spec, [table], keep, over_first_axis=True) for spec, table in pairs)

@@ -4,32 +4,32 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import softmax
 from sklearn import metrics as sk
 
 import streameval as se
+from tests.score_shapes import BEYOND_REACH, ORDINARY, WITH_OUTLIERS, log_odds_of, of_classes
 from tests.streams import close, counted, uneven_batches
 
 ORACLES = {"roc_auc": sk.roc_auc_score, "average_precision": sk.average_precision_score}
-# The kind of score, the share of positives, and the score as a function of a normal margin.
-DISTRIBUTIONS = {
-    "ordinary": ("probability", 0.4, expit),
-    "very rare": ("probability", 0.001, lambda margin: expit(margin - 8)),
-    "overconfident": ("probability", 0.5, lambda margin: expit(6 * margin)),
-    "nearly constant": ("probability", 0.5, lambda margin: 0.5 + 1e-4 * np.tanh(margin / 2)),
-    "logit": ("logit", 0.3, lambda margin: 20 * margin),
-    "raw": ("raw", 0.3, lambda margin: 5000 + 100 * margin),
-}
+ERRORS = {"roc_auc": 1e-4, "average_precision": 1e-3}
 
 
 def draw(name, rows):
-    kind, share, score = DISTRIBUTIONS[name]
-    random = np.random.default_rng(0)
-    truth = random.random(rows) < share
-    return kind, truth, score(random.normal(size=rows) + 1.5 * truth - 0.75)
+    shape = (ORDINARY | WITH_OUTLIERS | BEYOND_REACH)[name]
+    # As many outliers as among two million rows, so that they crowd the bins as much.
+    share = max(shape.outlier_share, min(1 / 3, shape.outlier_share * 2_000_000 / rows))
+    return shape.scale, *shape._replace(outlier_share=share).draw(rows)
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def assert_close(snapshot, truth, scores, errors=ERRORS, **options):
+    for metric, error in errors.items():
+        exact, (low, high) = ORACLES[metric](truth, scores), snapshot.bounds(metric, **options)
+        assert abs(getattr(snapshot, metric)(**options) - exact) < error
+        assert low - 1e-12 <= exact <= high + 1e-12
+
+
+@pytest.mark.parametrize("name", ORDINARY)
 def test_exact_up_to_max_bins(name):
     kind, truth, scores = draw(name, 16_384)
     m = counted(se.Curves(scores=kind), truth, scores).compute()
@@ -37,16 +37,57 @@ def test_exact_up_to_max_bins(name):
         assert [m[metric], *m.bounds(metric)] == close([oracle(truth, scores)] * 3)
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
+@pytest.mark.parametrize(
+    "name", ["ordinary", "very rare", "overconfident", "nearly constant", "logit", "raw"]
+)
 def test_close_on_two_million_rows(name):
     kind, truth, scores = draw(name, 2_000_000)
     curves = counted(se.Curves(scores=kind), truth, scores)
-    m = curves.compute()
-    for metric, error in ("roc_auc", 1e-6), ("average_precision", 2e-4):
-        exact, (low, high) = ORACLES[metric](truth, scores), m.bounds(metric)
-        assert abs(m[metric] - exact) < error
-        assert low <= exact <= high
+    assert_close(curves.compute(), truth, scores, {"roc_auc": 1e-6, "average_precision": 1e-5})
     assert len(curves.to_bytes()) < 1e6
+
+
+@pytest.mark.parametrize("name", WITH_OUTLIERS)
+def test_outliers_do_not_take_the_bins_of_the_bulk(name):
+    kind, truth, scores = draw(name, 2_000_000 if name in ("0.3 ± 0.01", "within 0.002 of 0.5") else 300_000)
+    assert_close(counted(se.Curves(scores=kind), truth, scores).compute(), truth, scores)
+
+
+@pytest.mark.parametrize("name", BEYOND_REACH)
+def test_the_bounds_hold_for_a_bulk_that_is_too_narrow(name):
+    kind, truth, scores = draw(name, 300_000)
+    m = counted(se.Curves(scores=kind), truth, scores).compute()
+    assert_close(m, truth, scores, dict.fromkeys(ORACLES, 1))
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_outliers_among_several_classes(multilabel):
+    _, truth, scores = draw("0.3 ± 0.01", 300_000)
+    columns = np.stack([scores, (1 - scores) / 2, (1 - scores) / 2], axis=1)
+    labels = np.stack([truth, ~truth, ~truth], axis=1) if multilabel else np.where(truth, 0, 1)
+    m = counted(se.Curves(3, multilabel=multilabel), labels, columns).compute()
+    assert_close(m, truth, scores, label=0)
+    assert_close(
+        m, labels.ravel() if multilabel else np.eye(3)[labels].ravel(), columns.ravel(), average="micro"
+    )
+
+
+def test_outliers_in_a_window_of_groups():
+    _, truth, scores = draw("0.3 ± 0.01", 600_000)
+    rows = np.arange(len(truth))
+    window = se.Window(se.Grouped(se.Curves()), span="3m", step="1m")
+    m = counted(window, truth, scores, time=rows // 200_000 * 60, group=rows % 2).compute(end="latest")
+    assert_close(m.total, truth, scores)
+    assert_close(m[1], truth[1::2], scores[1::2])
+
+
+@pytest.mark.parametrize("scale", ["logit", "probability"])
+def test_a_thousand_classes(scale):
+    truth, logits = of_classes(4000, 1000)
+    exact = log_odds_of(logits) if scale == "logit" else softmax(logits, axis=1)
+    m = counted(se.Curves(1000, scores=scale), truth, logits if scale == "logit" else exact).compute()
+    for label in truth[:10].tolist():
+        assert_close(m, truth == label, exact[:, label], {"roc_auc": 2e-3}, label=label)
 
 
 SCORES = {
@@ -96,11 +137,12 @@ def test_any_order_or_sharding_gives_the_same_bytes(case, seed):
     assert sharded(template, truth, scores, seed).to_bytes() == counted(template, truth, scores).to_bytes()
 
 
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_long_streams_give_the_same_bytes_however_they_come(name, dtype):
+@pytest.mark.parametrize(
+    "name", ["float32", "float16", "very rare", "0.3 ± 0.01", "logits of -3 ± 0.03", "raw 5000 ± 50"]
+)
+def test_long_streams_give_the_same_bytes_however_they_come(name):
     kind, truth, scores = draw(name, 400_000)
-    template, scores = se.Curves(scores=kind), scores.astype(dtype)
+    template = se.Curves(scores=kind)
     ascending = template.copy()
     for rows in np.array_split(np.argsort(scores), 100):
         ascending.update(truth[rows], scores[rows])

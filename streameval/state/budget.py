@@ -1,0 +1,45 @@
+"""The histograms of many groups share a budget of bins, so that a grouping's size levels off."""
+
+import numpy as np
+
+from streameval.state.coarsening import MaxBins
+from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
+from streameval.state.layout import Layout, TableSpec
+
+FEWEST_BINS = 16
+
+
+def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries) -> MaxBins:
+    """A group needs no more bins than it has rows, and leaves the rest of its share to the others.
+
+    Each step of a window has its own part of the budget, unless every group has its own window. Then rows
+    count even after they expire. Either way, a limit can only fall as rows arrive, in whatever order.
+    """
+    window, budget = layout.steps, spec.shared_bins // (spec.shape[0] or 1)
+    if not (layout.max_groups and rows.size):
+        return spec.max_bins
+    if window and not window.by_group:
+        steps, groups = rows.coords[:2]
+        first = starts_of_runs(steps, groups).nonzero()[0]
+        pools, demands = steps[first], np.add.reduceat(rows.rows, first)
+        budget, histograms = budget // window.kept, 2
+    else:
+        groups = np.concatenate([rows.coords[layout.leading_axes - 1], expired.coords[0]])
+        demands = sum_by(groups, np.concatenate([rows.rows, expired.rows]), groups.max() + 1)
+        pools, histograms = np.zeros_like(demands), 2 * (window.kept if window else 1)
+    if demands.sum() <= budget:
+        return spec.max_bins
+    owners, shares = _fair_shares(pools, demands, budget)
+    limits = np.minimum(np.maximum(shares // histograms, FEWEST_BINS), spec.max_bins)
+    return lambda steps: limits.take(owners.searchsorted(steps), mode="clip")
+
+
+def _fair_shares(pools: Array, demands: Array, budget: int) -> tuple[Array, Array]:
+    """Each pool, and the most that any of its demands can be granted within the budget."""
+    order = order_by(pools, demands)
+    pools, demands = pools[order], demands[order]
+    starts = starts_of_runs(pools).nonzero()[0]
+    sizes, before = np.diff(starts, append=len(pools)), demands.cumsum() - demands
+    left = budget - (before - before[starts].repeat(sizes))  # Once all smaller demands are met in full.
+    shares = np.maximum.reduceat(left // ((starts + sizes).repeat(sizes) - np.arange(len(pools))), starts)
+    return pools[starts], np.where(np.add.reduceat(demands, starts) <= budget, np.iinfo(np.int64).max, shares)
