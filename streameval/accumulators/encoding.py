@@ -12,6 +12,7 @@ from streameval.accumulators.plan import Plan
 from streameval.errors import InputError
 from streameval.inputs import extras as writing
 from streameval.inputs.extras import ABSENT, Extras
+from streameval.inputs.groups import read_groups
 from streameval.inputs.refusals import refuse_mixed
 from streameval.kernels.rules import SKIPPED
 from streameval.state.log import Log
@@ -27,7 +28,8 @@ def read_extras(plan: Plan, y_true: Any, weight: Any, mask: Any, time: Any, grou
         raise InputError("Grouped needs group=: one key for the batch, or one per row")
     if group is not ABSENT and group is not None and not plan.grouped:
         raise InputError("nothing here uses it: wrap the accumulator in Grouped", "group")
-    return Extras.read(weight, mask, time, group if plan.grouped else ABSENT, isinstance(y_true, tuple))
+    groups = read_groups(group, isinstance(y_true, tuple), plan.key_names) if plan.grouped else None
+    return Extras.read(weight, mask, time, groups)
 
 
 def input_type(truth: Any, pred: Any, extras: Extras | None) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from streameval.accumulators.encoding import read_extras
 from streameval.errors import InputError
 from streameval.inputs.arrays import convert
 from streameval.inputs.device import ARGUMENTS, DeviceBatch, NotReducible, Reduced, read_counts
+from streameval.inputs.groups import named_columns
 from streameval.inputs.one_hot import NOT_ONE_HOT
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ LEAST_ROWS_TO_COUNT = 2**15  # Fewer cross to the host sooner than the device ca
 
 def update(counter: "Counter", *arguments: Any) -> None:
     batch = DeviceBatch(*arguments)
+    batch.group = named_columns(batch.group, counter._plan.key_names)
     with batch.backend.scope():
         try:
             if not batch.is_here(batch.y_pred) or not math.prod(batch.y_pred.shape):

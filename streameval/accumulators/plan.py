@@ -29,6 +29,7 @@ class Plan:
         self.timed = any(not steps.by_rows for steps in windows)
         self.in_order = any(steps.by_rows for steps in windows)
         self.grouped = any(layout.max_groups for _, layout in parts)
+        self.key_names = max(layout.key_names for _, layout in parts)
         self.learns_keys = any(layout.max_labels or layout.max_groups for _, layout in parts)
         self.depth: int = (kind == "Collection") + max(
             (member.depth for member in members.values()), default=0
@@ -47,11 +48,11 @@ class Plan:
         if self.kind != other.kind:
             raise MergeError(f"cannot merge a {self.kind} with a {other.kind}{where}")
         ours, theirs = ({**plan.settings, "members": sorted(plan.members)} for plan in (self, other))
-        for name, value in ours.items():
-            if value != theirs[name]:
+        for name in ours | theirs:
+            if (value := ours.get(name)) != theirs.get(name):
                 name, values = (
                     "labels' names" if name == "names" else name,
-                    f"{show(value)} and {show(theirs[name])}",
+                    f"{show(value)} and {show(theirs.get(name))}",
                 )
                 raise MergeError(f"cannot merge: {name} differs{where}, {values}")
         for name, member in self.members.items():

@@ -4,11 +4,13 @@ import time as clock
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, NamedTuple, overload
 
 from streameval.accumulators import settings
 from streameval.accumulators.kind import Kind
 from streameval.accumulators.plan import Plan
+from streameval.accumulators.settings import Portable
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.times import one_time, to_datetime
 from streameval.kernels import numbers
@@ -176,13 +178,7 @@ def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snaps
     if plan.kind == "Window":
         return _follow(plan.members[""], views)
     if plan.kind == "Grouped":
-        inner, keys = plan.members[""], in_order(set().union(*(view.groups or () for view in views)))
-        return GroupedSnapshot(
-            keys,
-            lambda at: _follow(inner, [view.of_group(keys[at]) for view in views], windowed_only),
-            lambda: _follow(inner, [view.of_all_groups() for view in views], windowed_only),
-            period=_period(views),
-        )
+        return _grouped(plan.members[""], views, windowed_only, plan.key_names)
     members, start = {}, 0
     for name, member in sorted(plan.members.items()):
         size = sum(not windowed_only or layout.steps is not None for _, layout in member.parts)
@@ -192,6 +188,25 @@ def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snaps
     return CollectionSnapshot(
         {name: members[name] for name in plan.members if name in members}, period=_period(views)
     )
+
+
+def _grouped(inner: Plan, views: list[View], windowed_only: bool, names: tuple[str, ...]) -> GroupedSnapshot:
+    keys = in_order(set().union(*(view.groups or () for view in views)))
+    return GroupedSnapshot(
+        keys,
+        lambda at: _follow(inner, [view.of_group(keys[at]) for view in views], windowed_only),
+        lambda: _follow(inner, [view.of_all_groups() for view in views], windowed_only),
+        period=_period(views),
+        key_names=names,
+        regroup=partial(_regrouped, Portable(inner), views, windowed_only, names) if len(names) > 1 else None,
+    )
+
+
+def _regrouped(
+    inner: Portable, views: list[View], windowed_only: bool, names: tuple[str, ...], kept: tuple[str, ...]
+) -> GroupedSnapshot:
+    new_key = itemgetter(*map(names.index, kept))
+    return _grouped(inner.plan, [view.regrouped(new_key) for view in views], windowed_only, kept)
 
 
 def _period(views: list[View]) -> Period | None:

@@ -20,6 +20,19 @@ _LIMITS = {"max_groups": max, "max_labels": max, "max_bins": min}
 _CLASSES = ("labels", "names", "pos_label")
 
 
+class Portable:
+    """A plan in a snapshot, which is pickled as its settings."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def __getstate__(self) -> tuple[str, Settings]:
+        return self.plan.kind, codec._settings_of(self.plan)
+
+    def __setstate__(self, state: tuple[str, Settings]) -> None:
+        self.plan = codec._construct(*state)._plan
+
+
 def digest(plan: Plan) -> str:
     """Short text that is the same for the same kind and settings."""
     return hashlib.sha256(

@@ -7,7 +7,7 @@ import numpy as np
 from streameval.accumulators.kind import Kind
 from streameval.inputs.times import EARLIEST, LATEST
 from streameval.state.entries import Entries, starts_of_runs
-from streameval.state.keys import kinds_of
+from streameval.state.keys import has_parts, kinds_of
 from streameval.state.layout import MAX_ROWS, Layout, TableSpec
 from streameval.state.tally import Tally, combine, owners_of
 
@@ -18,6 +18,8 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
     _require(
         _are_keys(tally.groups, layout.max_groups, (int, str, type(None), tuple)), "its groups are not valid"
     )
+    if width := len(layout.key_names):
+        _require(all(has_parts(key, width) for key in tally.groups), "its groups do not match their names")
     _require(
         type(tally.columns) is int and 0 <= tally.columns <= len(tally.labels), "its columns are not valid"
     )

@@ -1,5 +1,6 @@
 """Accumulators that wrap others, using them as templates."""
 
+from collections.abc import Iterable, Set
 from datetime import timedelta
 from numbers import Integral
 from typing import Any
@@ -83,9 +84,16 @@ class Window(Wrapper[Result]):
 
 
 class Grouped(Wrapper[GroupedSnapshot]):
-    """The same counts for each value of `group=`."""
+    """The same counts for each value of `group=`. `by` names the key, or each of its parts."""
 
-    def __init__(self, accumulator: Accumulator[Any], *, max_groups: int = 10_000) -> None:
+    def __init__(
+        self,
+        accumulator: Accumulator[Any],
+        by: str | Iterable[str] | None = None,
+        *,
+        max_groups: int = 10_000,
+    ) -> None:
+        names = () if by is None else _key_names(by)
         inner, limit = template_of(accumulator)._plan, whole_number(max_groups, "max_groups", 1, 2**31 - 1)
         if inner.grouped:
             raise ValueError("a Grouped cannot hold another Grouped; pass a tuple of columns as group=")
@@ -93,12 +101,22 @@ class Grouped(Wrapper[GroupedSnapshot]):
             (
                 kind,
                 layout._replace(
-                    max_groups=limit, steps=layout.steps and layout.steps._replace(by_group=True)
+                    max_groups=limit,
+                    key_names=names,
+                    steps=layout.steps and layout.steps._replace(by_group=True),
                 ),
             )
             for kind, layout in inner.parts
         ]
-        super().__init__(Plan("Grouped", {"max_groups": limit}, {"": inner}, parts))
+        settings: dict[str, Any] = {"max_groups": limit} | ({"by": list(names)} if names else {})
+        super().__init__(Plan("Grouped", settings, {"": inner}, parts))
+
+
+def _key_names(by: Any) -> tuple[str, ...]:
+    names = tuple(by) if isinstance(by, Iterable) and not isinstance(by, str | Set) else (by,)
+    if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise ValueError(f"by must be a name or a list of different names, not {show(by)}")
+    return tuple(map(str, names))
 
 
 class Collection(Wrapper[CollectionSnapshot]):
@@ -114,6 +132,11 @@ class Collection(Wrapper[CollectionSnapshot]):
         plan = Plan(
             "Collection", {}, members, [part for name in sorted(members) for part in members[name].parts]
         )
+        if len({layout.key_names for _, layout in plan.parts} - {()}) > 1:
+            raise ValueError(
+                "all members get the same group=, so they need the same by=: group by all the keys, and"
+                " choose among them with the snapshot's by()"
+            )
         if plan.depth > MAX_DEPTH:
             raise ValueError(f"collections nest at most {MAX_DEPTH} deep")
         super().__init__(plan)

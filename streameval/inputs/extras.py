@@ -10,7 +10,7 @@ import numpy as np
 
 from streameval.errors import InputError, show
 from streameval.inputs.arrays import Values, to_values
-from streameval.inputs.groups import learn_groups, read_groups, to_group_key
+from streameval.inputs.groups import learn_groups, to_group_key
 from streameval.inputs.label_values import INTEGERS, known_code
 from streameval.inputs.numbers import to_floats, value_at
 from streameval.inputs.refusals import why_no_weight
@@ -42,14 +42,14 @@ class Extras(NamedTuple):
     groups: Values | None = None
 
     @classmethod
-    def read(cls, sample_weight: Any, mask: Any, time: Any, group: Any, truth_is_tuple: bool) -> "Extras":
+    def read(cls, sample_weight: Any, mask: Any, time: Any, groups: Values | None) -> "Extras":
         given_times = None if time is None else to_values(time, "time")
         return cls(
             None if mask is None else _read_mask(to_values(mask, "mask")),
             None if sample_weight is None else to_values(sample_weight, "sample_weight"),
             None if given_times is None else read_times(given_times, time),
             given_times,
-            None if group is ABSENT else read_groups(group, truth_is_tuple),
+            groups,
         )
 
     @property

@@ -88,6 +88,12 @@ def fnr(c: ClassOutcomes) -> Ratio:
     return c.fn, c.true, c.true
 
 
+def selection_rate(c: ClassOutcomes) -> Ratio:
+    """The share of all rows that were predicted as a class: (tp + fp) / (tp + fp + fn + tn)."""
+    rows = c.predicted + c.fn + c.tn
+    return c.predicted, rows, rows
+
+
 def each(ratio: Ratio, zero_division: float | None = None) -> Any:
     part, whole, chance = ratio
     return divide(part, whole, np.where(chance > 0, 0, math.nan) if zero_division is None else zero_division)

@@ -94,18 +94,21 @@ def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = M
     groups, order = (snapshot.worst(name, n), "worst") if name else notable_groups(snapshot, n)
     name = name or snapshot.headlines()[0]
     values = [
-        named_value(snapshot[group], name)._replace(name=f"{words(group, 28)} ({count:,})")
+        named_value(snapshot[group], name)._replace(name=f"{key_text(snapshot, group, 28)} ({count:,})")
         for group, _, count in groups
     ]
-    return Ranking(
-        _ranking_title(len(values), len(snapshot), "groups", order) + " (rows)", words(name), values
-    )
+    things = "groups" + (f" by {words(', '.join(snapshot.key_names))}" if snapshot.key_names else "")
+    return Ranking(_ranking_title(len(values), len(snapshot), things, order) + " (rows)", words(name), values)
+
+
+def key_text(snapshot: GroupedSnapshot, key: Any, limit: int) -> str:
+    return words(", ".join(map(str, key)) if len(snapshot.key_names) > 1 else key, limit)
 
 
 def _ranking_title(shown: int, total: int, things: str, order: str = "worst") -> str:
-    return (
-        f"The {shown} {order} of {total:,} {things}" if shown < total else f"{things.title()}, {order} first"
-    )
+    if shown < total:
+        return f"The {shown} {order} of {total:,} {things}"
+    return f"{things[0].upper()}{things[1:]}, {order} first"
 
 
 @chart.register

@@ -116,7 +116,8 @@ def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
             title = f"The {len(keys)} {order} of {len(snapshot):,} groups{by}"
         if rich:
             yield charts.groups_ranked(snapshot, None, 10)
-        yield _compared(title, "group", [words(key) for key in keys], [snapshot[key] for key in keys], names)
+        what, shown = words(", ".join(snapshot.key_names) or "group"), [snapshot[key] for key in keys]
+        yield _compared(title, what, [charts.key_text(snapshot, key, 48) for key in keys], shown, names)
     yield Heading("All groups")
     yield from report(snapshot.total, rich)
 

@@ -10,7 +10,15 @@ import numpy as np
 
 from streameval.metrics.arithmetic import lazy
 from streameval.snapshots.display import Displayable
-from streameval.snapshots.registry import NOT_NEGATIVE, Metric, Query, UnknownName, metric, registry_of
+from streameval.snapshots.registry import (
+    NOT_NEGATIVE,
+    Metric,
+    Query,
+    UnknownName,
+    metric,
+    nearest,
+    registry_of,
+)
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Entries
 
@@ -113,7 +121,7 @@ class Snapshot(Displayable):
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         leaf, query = self._find(name)
-        query = query._replace(options={**query.options, **options})
+        query = query.given(options)
         if isinstance(query.metric.interval, bool):
             raise ValueError(f"{query.metric.name} has no interval")
         if query.options.get("average", "") is None:
@@ -158,6 +166,7 @@ class KindSnapshot(Snapshot):
     """The snapshot of one kind of accumulator. `snapshot["f1_macro"]` looks up a metric."""
 
     _averages: ClassVar[tuple[str, ...]] = ()
+    _aliases: ClassVar[Mapping[str, str]] = {}  # Other names for metrics, which `names` leaves out.
     _custom_metrics: ClassVar[dict[str, Metric]]
     __iter__ = None
 
@@ -198,6 +207,7 @@ class KindSnapshot(Snapshot):
     @classmethod
     def _is_reserved(cls, name: str) -> bool:
         built_in = {key: declared for key, declared in cls._metrics.items() if not declared.custom}
+        built_in |= {alias: built_in[key] for alias, key in cls._aliases.items()}
         stem, _, suffix = name.rpartition("_")
         suffixes: tuple[str, ...] = ()
         if declared := built_in.get(stem):
@@ -216,23 +226,26 @@ class KindSnapshot(Snapshot):
     def _find(self, name: str) -> tuple["KindSnapshot", Query]:
         head, slash, label = str(name).partition("/")
         stem, _, suffix = head.rpartition("_")
-        if declared := self._metrics.get(head):
+        if declared := self._metrics.get(self._aliases.get(head, head)):
             if not slash:
                 return self, Query(declared, {})
             if declared.per_class:
                 return self, Query(declared, {"label": self._label_spelt(label)})
-        elif (declared := self._metrics.get(stem)) and not slash:
+        elif (declared := self._metrics.get(self._aliases.get(stem, stem))) and not slash:
             if declared.per_class and suffix in self._averages:
                 return self, Query(declared, {"average": suffix})
             if suffix in declared.variants:
                 return self, Query(declared, declared.variants[suffix])
-        raise UnknownName(f"no metric is named {name!r}; there are {', '.join(self.names(custom=True))}")
+        known = self.names(custom=True)
+        by_class = [f"{key}/{label}" for key, one in self._metrics.items() if one.per_class]
+        hint = nearest(name, by_class + known if slash else known)
+        raise UnknownName(f"no metric is named {name!r}{hint}; there are {', '.join(known)}")
 
     def _label_spelt(self, text: str) -> Label:
         return text
 
     def _value(self, query: Query) -> float:
-        if query.metric.needs:
+        if query.metric.needs and query.metric.needs not in query.options:
             raise UnknownName(f"{query.metric.name} has no flat name: call it with its {query.metric.needs}")
         return _number(query(self), query)
 

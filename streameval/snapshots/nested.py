@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streameval.metrics.arithmetic import lazy
 from streameval.metrics.intervals import wilson
-from streameval.snapshots.base import KindSnapshot, Period, Snapshot
-from streameval.snapshots.registry import Metric, Query, UnknownName
+from streameval.snapshots.across_groups import SUMMARIES, AcrossGroups, values_by_group
+from streameval.snapshots.base import ROW_KEYS, KindSnapshot, Period, Snapshot
+from streameval.snapshots.registry import Metric, Query, UnknownName, nearest
 from streameval.snapshots.rows import Row, with_metrics
 from streameval.state.entries import Array
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Key = int | str | tuple[int | str | None, ...] | None
+Regroup = Callable[[tuple[str, ...]], "GroupedSnapshot"]  # From the names of the keys to keep.
 Z_99 = 2.6  # Groups are ranked by a 99% interval: among many groups, some look bad by chance.
 
 
@@ -27,8 +30,14 @@ class Ranked(NamedTuple):
 
 
 class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
-    """A snapshot for each group, built when first asked for. Flat names are those of `total`."""
+    """A snapshot for each group, built when first asked for.
 
+    Flat names are those of `total`, and each of them after `gap/`, `ratio/` or `mean/`. A key's name may
+    stand in front of those, as in `sex/gap/recall`.
+    """
+
+    key_names: tuple[str, ...]  # The accumulator's `by`; empty if it has none.
+    _regroup: Regroup | None
     _keys: Sequence[Key]
     _build: Callable[[int], Snapshot]
     _build_total: Callable[[], Snapshot]
@@ -40,11 +49,15 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         total: Callable[[], Snapshot],
         *,
         period: Period | None = None,
+        key_names: tuple[str, ...] = (),
+        regroup: Regroup | None = None,
     ) -> None:
         vars(self).update(_keys=keys, _build=build, _build_total=total, _period=period)
+        vars(self).update(key_names=key_names, _regroup=regroup)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_groups, (list(self), list(self.values()), self.total, self._period)
+        options = {"period": self._period, "key_names": self.key_names, "regroup": self._regroup}
+        return _restore_groups, (list(self), list(self.values()), self.total, options)
 
     def __getitem__(self, key: Key) -> Any:
         position = self._positions[key]
@@ -76,6 +89,29 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     def headlines(self) -> list[str]:
         return self.total.headlines()
 
+    def by(self, *keys: str) -> "GroupedSnapshot":
+        """The groups of these keys alone, each summed over the other keys."""
+        if not self.key_names:
+            raise ValueError("the keys have no names: give them some, as in Grouped(..., by=['sex', 'age'])")
+        known = ", ".join(map(repr, self.key_names))
+        for key in keys:
+            if key not in self.key_names:
+                raise UnknownName(f"no key is named {key!r}{nearest(key, self.key_names)}; there are {known}")
+        if not keys or len(set(keys)) < len(keys):
+            raise ValueError(f"name one or more of {known}, each once")
+        return self._regroup(keys) if self._regroup and keys != self.key_names else self
+
+    def gap(self, name: str, *, ratio: bool = False, **options: Any) -> float:
+        """The highest value of any group minus the lowest; with `ratio`, the lowest over the highest.
+
+        Groups with no value are left out. Other keywords go to the metric.
+        """
+        return self._across("ratio" if ratio else "gap", name, options)
+
+    def mean(self, name: str, **options: Any) -> float:
+        """The mean of the groups' values, each group counting once. Those with no value are left out."""
+        return self._across("mean", name, options)
+
     def worst(self, name: str, n: int = 5, *, min_count: int = 10) -> list[Ranked]:
         """The `n` groups that are most surely bad, worst first. Those with no value are left out.
 
@@ -88,15 +124,9 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         if n < 0:
             raise ValueError(f"n must be 0 or more, not {n}")
         found = []
-        for key, group in self.items():
-            leaf, query = group._find(name)
-            try:
-                value = leaf._value(query)
-            except UnknownName:  # A learnt label may be missing from some groups.
-                self.value(name)
-                continue
-            if not math.isnan(value):
-                found.append((key, value, leaf, leaf._evidence(query)))
+        for key, value in values_by_group(self, self.total, name, {}).items():
+            leaf, query = self[key]._find(name)
+            found.append((key, value, leaf, leaf._evidence(query)))
         values, rows = np.array([(value, rows) for _, value, _, rows in found], float).reshape(-1, 2).T
         merit, perfect = _best_possible(declared, values, rows)
         worst = (found[i] for i in np.lexsort((merit, rows < min_count, perfect))[:n])
@@ -112,8 +142,8 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     ) -> list[Row]:
         """One dict per group, for `pandas.DataFrame` or `polars.DataFrame`.
 
-        The key is `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low` and
-        `NAME_high`, and makes the headline metrics the default.
+        Keys without names are `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low`
+        and `NAME_high`, and makes the headline metrics the default.
         """
         return with_metrics(
             split_into_groups([({}, self)]), [self], names, per_class, level if intervals else None
@@ -131,7 +161,24 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         return self.total.count
 
     def _find(self, name: str) -> tuple[KindSnapshot, Query]:
-        return self.total._find(name)
+        key = next((key for key in self.key_names if str(name).startswith(f"{key}/")), None)
+        summary, _, inner = str(name).removeprefix(f"{key}/" if key else "").partition("/")
+        if summary not in SUMMARIES or not inner or _knows(self.total, name):
+            return self.total._find(name)
+        across = AcrossGroups(self.by(key) if key else self, self.total, summary, inner)
+        return across, across.query()
+
+    def _across(self, summary: str, name: str, options: Mapping[str, Any]) -> float:
+        across = AcrossGroups(self, self.total, summary, name)
+        return across._value(across.query().given(options))
+
+
+def _knows(snapshot: Snapshot, name: str) -> bool:
+    try:
+        snapshot._find(name)
+    except UnknownName:
+        return False
+    return True
 
 
 def _best_possible(declared: Metric, values: Array, rows: Array) -> tuple[Array, Array]:
@@ -146,9 +193,9 @@ def _best_possible(declared: Metric, values: Array, rows: Array) -> tuple[Array,
 
 
 def _restore_groups(
-    keys: list[Key], groups: list[Snapshot], total: Snapshot, period: Period | None
+    keys: list[Key], groups: list[Snapshot], total: Snapshot, options: dict[str, Any]
 ) -> GroupedSnapshot:
-    return GroupedSnapshot(keys, groups.__getitem__, lambda: total, period=period)
+    return GroupedSnapshot(keys, groups.__getitem__, lambda: total, **options)
 
 
 class CollectionSnapshot(Snapshot, Mapping[str, Any]):
@@ -193,7 +240,8 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
             if str(name).startswith(f"{key}/"):
                 return member._find(name[len(key) + 1 :])
         members = ", ".join(repr(f"{key}/") for key in self)
-        raise UnknownName(f"no metric is named {name!r}; names here start with one of {members}")
+        hint = nearest(name, self.names(custom=True))
+        raise UnknownName(f"no metric is named {name!r}{hint}; names here start with one of {members}")
 
 
 class Member(NamedTuple):
@@ -231,12 +279,13 @@ def split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snap
     grouped = [(row, snapshot) for row, snapshot in items if isinstance(snapshot, GroupedSnapshot)]
     width = max((len(key) for _, groups in grouped for key in groups if isinstance(key, tuple)), default=0)
 
-    def columns(key: Key) -> Row:
-        if not width:
-            return {"group": key}
-        parts = key if isinstance(key, tuple) else (key,)
-        return {f"group_{i}": parts[i] if i < len(parts) else None for i in range(width)}
-
     if not grouped:
         return items
+    first, taken = grouped[0][1], (*ROW_KEYS[1:], "count", "member")
+    names = [f"group_{name}" if name in taken or _knows(first, name) else name for name in first.key_names]
+    names = names or [f"group_{i}" for i in range(width)] or ["group"]
+
+    def columns(key: Key) -> Row:
+        return dict(zip_longest(names, key if isinstance(key, tuple) else (key,)))
+
     return [(row | columns(key), group) for row, groups in grouped for key, group in groups.items()]

@@ -1,7 +1,7 @@
 """The per-class metrics that the confusion and the multilabel snapshots share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 
 import numpy as np
@@ -16,7 +16,7 @@ from streameval.state.entries import Array
 
 ROWS_TO_SEE_EVERY_CLASS = 500  # Until then, intervals allow that an absent class may yet turn up.
 # What a class counts as in an average where its ratio is 0/0, by the metric's direction.
-WORST: dict[Direction, float] = {"higher": 0.0, "lower": 1.0}
+WORST: dict[Direction, float] = {"higher": 0.0, "lower": 1.0, None: 0.0}
 CLASSES_ALIKE = ("balanced_accuracy", "mcc", "kappa")
 
 Average = Literal["binary", "macro", "micro", "weighted", "samples"]
@@ -88,6 +88,9 @@ class PerClassSnapshot(LabelledSnapshot):
     npv = ratio(ratios.npv, "higher")
     fpr = ratio(ratios.fpr, "lower")
     fnr = ratio(ratios.fnr, "lower")
+    selection_rate = ratio(ratios.selection_rate, None)
+    dice, iou = f1, jaccard
+    _aliases: ClassVar[Mapping[str, str]] = {"dice": "f1", "iou": "jaccard"}
 
     @metric(direction="higher", range=SHARE, per_class=True, interval=_ratio_interval, vectorized=True)
     def fbeta(

@@ -2,8 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
+
+from streameval.forks import import_late
 
 Direction = Literal["higher", "lower"] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,6 +40,9 @@ class Query(NamedTuple):
     metric: Metric
     options: Mapping[str, Any]
 
+    def given(self, options: Mapping[str, Any]) -> "Query":
+        return self._replace(options={**self.options, **options}) if options else self
+
     def __call__(self, snapshot: object) -> Any:
         try:
             return self.metric.function(snapshot, **self.options)
@@ -49,6 +54,12 @@ class UnknownName(KeyError, ValueError):
     """No metric, class or member has this name."""
 
     __str__ = ValueError.__str__
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """For the message about an unknown name."""
+    found = import_late("difflib").get_close_matches(str(name)[:100], list(known), 1)
+    return f" (did you mean {found[0]!r}?)" if found else ""
 
 
 def metric(

@@ -9,6 +9,7 @@ import numpy as np
 
 from streameval.metrics.arithmetic import lazy
 from streameval.metrics.changes import LEAST_HISTORY, shifts
+from streameval.snapshots.across_groups import AcrossGroups
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.nested import GroupedSnapshot, Key, split_into_groups, walk
@@ -110,6 +111,8 @@ class Series(Displayable, Sequence[Any]):
         declared = self._whole.describe(name)
         members = walk(self._whole, totals=False)
         grouped = next((m.prefix for m in members if m.grouped and name.startswith(m.prefix)), None)
+        if isinstance(self._whole._find(name)[0], AcrossGroups):  # No one group has such a metric.
+            grouped = None
         is_sum = self._is_sum(name)
         found = []
         for prefix in dict.fromkeys([None, grouped]):

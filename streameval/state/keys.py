@@ -195,6 +195,11 @@ def kinds_of(keys: Sequence[Any]) -> set[Any]:
     return kinds
 
 
+def has_parts(key: Any, parts: int) -> bool:
+    """A key of one part is no tuple."""
+    return len(key) == parts > 1 if type(key) is tuple else parts == 1
+
+
 def in_order(keys: Iterable[Any]) -> list[Any]:
     """Numbers, then text by code point, then tuples, then the missing key."""
     keys = list(keys)

@@ -53,6 +53,7 @@ class Layout(NamedTuple):
     max_labels: int = 0  # 0 when labels are declared.
     max_groups: int = 0  # 0 without a grouping.
     steps: Steps | None = None
+    key_names: tuple[str, ...] = ()  # Of the parts of a group's key, if they have names.
 
     @property
     def leading_axes(self) -> int:

@@ -1,6 +1,6 @@
 """Reading a tally: some steps summed, then one group or all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,24 @@ class View(NamedTuple):
         view = self._replace(tables=tuple(own), groups=None)
         if self.layout.steps and self.layout.steps.by_group:
             expired, earlier = (_between(rows, code, code + 1) for rows in (self.expired, self.earlier))
+            return view._replace(expired=expired, earlier=earlier)
+        return view
+
+    def regrouped(self, new_key: Callable[[Any], Any]) -> "View":
+        """With the groups that get the same new key summed."""
+        assert self.groups is not None
+        groups: dict[Any, int] = {}
+        codes = np.full(max(self.groups.values(), default=0) + 1, -1)
+        for key, code in self.groups.items():
+            codes[code] = groups.setdefault(new_key(key), len(groups))
+
+        def recoded(table: Entries) -> Entries:
+            return Entries((codes.take(table.coords[0]), *table.coords[1:]), table.values)
+
+        tables = (settle(spec, recoded(t)) for spec, t in zip(self.layout.tables, self.tables, strict=True))
+        view = self._replace(tables=tuple(tables), groups=groups)
+        if self.layout.steps and self.layout.steps.by_group:
+            expired, earlier = (add_repeats(recoded(rows)) for rows in (self.expired, self.earlier))
             return view._replace(expired=expired, earlier=earlier)
         return view
 

@@ -215,7 +215,7 @@ def test_prometheus_exports_it_and_survives_it():
     def scraped(name, **labels):
         return registry.get_sample_value(f"streameval_{name}", {"name": "model", **labels})
 
-    assert [scraped("foreground_dice"), scraped("group_foreground_dice", group="all")] == close([dice()] * 2)
+    assert [scraped("foreground_dice"), scraped("group_foreground_dice", group="all")] == close([own_dice()] * 2)
     assert math.isnan(scraped("broken"))
     assert (scraped("rows"), scraped("metric_rows_value")) == (400, 7)
 
@@ -223,13 +223,13 @@ def test_prometheus_exports_it_and_survives_it():
 def test_a_gate_in_the_command(tmp_path):
     state, code = tmp_path / "state", tmp_path / "mine.py"
     counted(se.Collection(masks=se.ConfusionMatrix(4)), TRUTH, PREDICTED).save(state)
-    assert "no metric is named" in refusal("show", state, "--require 'dice>=0.5'")
+    assert "no metric is named" in refusal("show", state, "--require 'own_dice>=0.5'")
     code.write_text(
         "import streameval as se\n@se.metric(se.ConfusionMatrix, direction='higher')\n"
-        "def dice(m):\n    return m.select(exclude=[0]).f1(average='macro')\n"
+        "def own_dice(m):\n    return m.select(exclude=[0]).f1(average='macro')\n"
     )
-    (verdict,) = report("show", state, "--require 'dice>=0.5' --metrics", code)["gates"]
-    assert verdict["value"] == close(dice())
-    assert run("show", state, "--require 'dice>=0.99' --metrics", code).exit_code == 1
+    (verdict,) = report("show", state, "--require 'own_dice>=0.5' --metrics", code)["gates"]
+    assert verdict["value"] == close(own_dice())
+    assert run("show", state, "--require 'own_dice>=0.99' --metrics", code).exit_code == 1
     code.write_text("import nowhere")
     assert "nowhere" in run("show", state, "--metrics", code).stderr
