@@ -52,6 +52,7 @@ def rates(averages):
     formulas = {
         "specificity": lambda tn, fp, fn, tp: tn / (tn + fp),
         "npv": lambda tn, fp, fn, tp: tn / (tn + fn),
+        "selection_rate": lambda tn, fp, fn, tp: (tp + fp) / (tn + fp + fn + tp),
         "fpr": lambda tn, fp, fn, tp: fp / (tn + fp),
         "fnr": lambda tn, fp, fn, tp: fn / (tp + fn),
     }

@@ -215,7 +215,7 @@ def test_prometheus_exports_it_and_survives_it():
     def scraped(name, **labels):
         return registry.get_sample_value(f"streameval_{name}", {"name": "model", **labels})
 
-    assert [scraped("foreground_dice"), scraped("group_foreground_dice", group="all")] == close([own_dice()] * 2)
+    assert [scraped("foreground_dice"), scraped("group_foreground_dice", group="all")] == close([dice()] * 2)
     assert math.isnan(scraped("broken"))
     assert (scraped("rows"), scraped("metric_rows_value")) == (400, 7)
 
@@ -229,7 +229,7 @@ def test_a_gate_in_the_command(tmp_path):
         "def own_dice(m):\n    return m.select(exclude=[0]).f1(average='macro')\n"
     )
     (verdict,) = report("show", state, "--require 'own_dice>=0.5' --metrics", code)["gates"]
-    assert verdict["value"] == close(own_dice())
+    assert verdict["value"] == close(dice())
     assert run("show", state, "--require 'own_dice>=0.99' --metrics", code).exit_code == 1
     code.write_text("import nowhere")
     assert "nowhere" in run("show", state, "--metrics", code).stderr
