@@ -3,7 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from streameval import reports  # noqa: F401  # It lets snapshots print and plot themselves.
-from streameval.accumulators import Accumulator, Collection, Grouped, Window, codec, from_bytes, load, merge
+from streameval.accumulators import (
+    Accumulator,
+    Clustered,
+    Collection,
+    Grouped,
+    Window,
+    codec,
+    from_bytes,
+    load,
+    merge,
+)
 from streameval.accumulators.one_shot import evaluate
 from streameval.errors import InputError, MergeError, StateError
 from streameval.forks import import_late
@@ -20,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Accumulator",
     "Calibration",
+    "Clustered",
     "Collection",
     "ConfusionMatrix",
     "Curves",

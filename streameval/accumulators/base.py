@@ -76,18 +76,27 @@ class Accumulator(Counter, Generic[Result]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Accumulator):
             return NotImplemented
-        ours, theirs = (codec.encode(own._plan, own._tallies(), sort_members=True) for own in (self, other))
+        ours, theirs = (
+            codec.encode(own._plan, own._counts_alone(), sort_members=True) for own in (self, other)
+        )
         return ours == theirs
 
+    def _counts_alone(self) -> list[Tally]:
+        return [tally._replace(has_sequences=False) for tally in self._tallies()]
+
     def copy(self) -> Self:
-        return self._of(self._plan, self._tallies())
+        copy = self._of(self._plan, self._tallies())
+        copy._next_unit = self._next_unit
+        return copy
 
     def empty_copy(self) -> Self:
         """The same settings, with nothing counted."""
         return self._of(self._plan)
 
     def reset(self) -> None:
-        self.drain()
+        with self._lock:
+            self.drain()
+            self._next_unit = 0
 
     def drain(self) -> Self:
         """Return an accumulator of all that was counted, and reset, in one step."""

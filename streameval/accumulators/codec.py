@@ -141,15 +141,21 @@ def _encode_tally(tally: Tally) -> dict[str, Any]:
         "groups": tally.groups,
         "columns": tally.columns,
         "expired": _encode_entries(tally.expired),
-    }
+    } | ({"has_sequences": True} if tally.has_sequences else {})
 
 
 def _decode_tally(fields: dict[str, Any]) -> Tally:
-    if tuple(fields) != Tally._fields:
+    has_sequences = fields.get("has_sequences") is True
+    if tuple(fields) != Tally._fields[: 5 + has_sequences]:
         raise ValueError(f"a part has the fields {list(fields)}")
-    tables, labels, groups, columns, expired = fields.values()
+    tables, labels, groups, columns, expired, *_ = fields.values()
     return Tally(
-        tuple(map(_decode_entries, tables)), labels, groups, columns, _decode_entries(expired).widened()
+        tuple(map(_decode_entries, tables)),
+        labels,
+        groups,
+        columns,
+        _decode_entries(expired).widened(),
+        has_sequences,
     )
 
 
@@ -161,7 +167,7 @@ def _encode_entries(entries: Entries) -> list[Any]:
 
 def _decode_entries(fields: tuple[Any, ...]) -> Entries:
     axes, *columns = fields
-    if axes not in range(1, 7):
+    if axes not in range(1, 8):
         raise ValueError(f"a table has {axes!r} axes")
     if not columns:
         return Entries.empty(axes)

@@ -5,7 +5,7 @@ import time as clock
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
+from numpy import arange, ndarray
 
 from streameval.accumulators import large, on_device
 from streameval.accumulators.converters import Converters, OnDevice
@@ -27,6 +27,8 @@ class Counter(Counts):
         super().__init__(plan, tallies, temporary)
         self._truth_converters, self._pred_converters = Converters(plan, "y_true"), Converters(plan, "y_pred")
         self._capacity = self._one_hot_evidence = 0
+        # The number of the next unit that comes without one. A loaded state goes on after its rows.
+        self._next_unit = int(max(own.rows for own in tallies)) if tallies and plan.clustered else 0
         self._step_start = self._step_end = 0.0  # The times between which the clock is in the logs' steps.
 
     def update(
@@ -38,11 +40,12 @@ class Counter(Counts):
         mask: Any = None,
         time: Any = None,
         group: Any = ABSENT,
+        unit: Any = None,
     ) -> None:
         """Count a batch, or one scalar pair, whole or not at all.
 
         Rows where `mask` is false are not looked at. `time` is for a `Window` and defaults to now;
-        `group` is for `Grouped`. Each of the four holds one value per row, or one for all.
+        `group` is for `Grouped`, and `unit` for `Clustered`. Each holds one value per row, or one for all.
         """
         plan = self._plan
         try:
@@ -53,21 +56,32 @@ class Counter(Counts):
         except UNREADABLE:  # Again, to say which argument it was.
             truth, pred = self._truth_converters.read(y_true), self._pred_converters.read(y_pred)
         if truth is None or pred is None:
-            return on_device.update(self, y_true, y_pred, sample_weight, mask, time, group)
-        if sample_weight is mask is time is None and group is ABSENT and not plan.grouped:
+            return on_device.update(self, y_true, y_pred, sample_weight, mask, time, group, unit)
+        if sample_weight is mask is time is unit is None and group is ABSENT and not plan.needs_extras:
             extras, encoding = None, plan.encodings.get((truth.dtype, truth.shape, pred.dtype, pred.shape))
         else:
-            extras = read_extras(plan, y_true, sample_weight, mask, time, group)
+            extras = read_extras(plan, y_true, sample_weight, mask, time, group, unit)
             encoding = plan.encodings.get(input_type(truth, pred, extras))
         if encoding is None:  # A new type of input, or NumPy's text and objects, which have yet to be coded.
             truth = self._truth_converters.read(truth) if type(truth) is ndarray else truth
             pred = self._pred_converters.read(pred) if type(pred) is ndarray else pred
             encoding = encoding_for(plan, truth, pred, extras)
-        if not (encoding.is_unusual and self._count_unusual(encoding, truth, pred, extras)):
+        if extras is not None and unit is None and plan.clustered:
+            self._count_numbered(encoding, truth, pred, extras)
+        elif not (encoding.is_unusual and self._count_unusual(encoding, truth, pred, extras)):
             self._write(encoding, truth, pred, extras)
         return None
 
     _update = update  # For a batch that has come from a GPU: a subclass's `update` has seen it already.
+
+    def _count_numbered(self, encoding: Encoding, truth: Any, pred: Any, extras: Extras) -> None:
+        """Each entry of the first axis is a unit. A batch that is refused uses up no numbers."""
+        with self._lock:
+            start, stop = self._next_unit, self._next_unit + encoding.entries
+            extras = extras._replace(units=arange(start, stop))
+            if not (encoding.is_unusual and self._count_unusual(encoding, truth, pred, extras)):
+                self._write(encoding, truth, pred, extras)
+            self._next_unit = stop
 
     def _write(self, encoding: Encoding, truth: Any, pred: Any, extras: Extras | None) -> None:
         """Encode a batch past the end of the logs, and commit it by moving that end."""
@@ -105,6 +119,8 @@ class Counter(Counts):
                 part.new_log(encoder.log_type, capacity, encoding.weighted, encoding.timed)
                 for part, encoder in zip(self._parts, encoding.encoders, strict=True)
             ]
+            for log, has_sequences in zip(logs, encoding.has_sequences, strict=True):
+                log.has_sequences = has_sequences
         if encoding.uses_clock:
             now, self._step_start, self._step_end = to_microseconds(clock.time()), -math.inf, math.inf
             for log, (_, layout) in zip(logs, self._plan.parts, strict=True):

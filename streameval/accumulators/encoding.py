@@ -21,7 +21,11 @@ _MOST_ENCODINGS = 1024
 _log_types: dict[Any, Any] = {}  # So that equal ones are identical.
 
 
-def read_extras(plan: Plan, y_true: Any, weight: Any, mask: Any, time: Any, group: Any) -> Extras:
+def read_extras(
+    plan: Plan, y_true: Any, weight: Any, mask: Any, time: Any, group: Any, unit: Any = None
+) -> Extras:
+    if unit is not None and not plan.clustered:
+        raise InputError("nothing here uses it: wrap the accumulator in Clustered", "unit")
     if time is not None and not plan.timed:
         raise InputError("nothing here uses it: wrap the accumulator in a Window of time", "time")
     if group is ABSENT and plan.grouped:
@@ -29,7 +33,7 @@ def read_extras(plan: Plan, y_true: Any, weight: Any, mask: Any, time: Any, grou
     if group is not ABSENT and group is not None and not plan.grouped:
         raise InputError("nothing here uses it: wrap the accumulator in Grouped", "group")
     groups = read_groups(group, isinstance(y_true, tuple), plan.key_names) if plan.grouped else None
-    return Extras.read(weight, mask, time, groups)
+    return Extras.read(weight, mask, time, groups, unit)
 
 
 def input_type(truth: Any, pred: Any, extras: Extras | None) -> tuple[Any, ...]:
@@ -59,7 +63,14 @@ class Encoding:
         self.encodes = tuple(enumerate(map(self._padded, self.encoders)))
         self.weighted, self.timed = extras.weights is not None, extras.times is not None
         self.uses_clock = plan.timed and not self.timed
-        log_type = *(encoder.log_type for encoder in self.encoders), self.weighted, self.timed
+        self.entries = max((encoder.rows[0] for encoder in self.encoders), default=0)
+        self.has_sequences = tuple(math.prod(encoder.rows[1:]) > 1 for encoder in self.encoders)
+        log_type = (
+            *(encoder.log_type for encoder in self.encoders),
+            self.weighted,
+            self.timed,
+            self.has_sequences,
+        )
         self.log_type = _log_types.setdefault(log_type, log_type)
 
         self.log_rows = min((encoder.log_type.rows for encoder in self.encoders), default=0)
@@ -87,7 +98,7 @@ class Encoding:
         own, rows = math.prod(encoder.rows), self.rows
 
         def encode(truth: Any, pred: Any, log: Log, at: int, extras: Extras | None) -> int:
-            for column in log.groups, log.steps:
+            for column in log.groups, log.steps, log.buckets:
                 if isinstance(column, np.ndarray):
                     column[at + own : at + rows] = 0
             log.arrays[0][at + own : at + rows] = SKIPPED
@@ -98,7 +109,7 @@ class Encoding:
     def finish(
         self, part: int, truth: Any, pred: Any, extras: Extras | None, log: Log, at: int, lowest: int
     ) -> None:
-        """After `encode`: apply the mask, refuse a bad row, and log each row's weight, step and group."""
+        """After `encode`: apply the mask, refuse a bad row, and log each row's weight and slot."""
         encoder, window = self.encoders[part], self._layouts[part].steps
         shape, rows = encoder.rows, slice(at, at + math.prod(encoder.rows))
         cells = log.arrays[0][rows]
@@ -114,6 +125,8 @@ class Encoding:
             log.steps[rows] = writing.steps_of(extras, shape, cells, window.length, clock.time())
         if log.groups is not None and extras.groups is not None:
             log.groups[rows] = writing.group_codes(extras.groups, shape, cells, log.group_index)
+        if log.buckets is not None:
+            writing.write_buckets(extras, shape, cells, self._layouts[part].buckets, log.buckets[rows])
 
     def refuse_mixed_labels(self, truth: Any, pred: Any, logs: Sequence[Log], at: int) -> None:
         """Name the row where an argument mixes text with numbers, if one does."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from streameval.accumulators.encoding import Encoding, encoding_for
 from streameval.errors import InputError
-from streameval.inputs.extras import Extras, group_codes, steps_of
+from streameval.inputs.extras import Extras, group_codes, steps_of, write_buckets
 from streameval.kernels.numbers import to_microseconds
 from streameval.kernels.rules import SKIPPED
 from streameval.kernels.threads import spread
@@ -31,15 +31,17 @@ def count_densely(
         if encoder.count_cells is None or (counts := encoder.count_cells(truth, pred)) is None:
             return False
         found.append(counts)
-    add_counts(counter, found, extras)
+    add_counts(counter, found, extras, encoding.has_sequences)
     return True
 
 
-def add_counts(counter: "Counter", counts: Sequence[Array], extras: Extras | None) -> None:
-    """Take each part's rows per cell, from the dense kernel or a GPU. They share one time and one group."""
+def add_counts(
+    counter: "Counter", counts: Sequence[Array], extras: Extras | None, has_sequences: Sequence[bool]
+) -> None:
+    """Take each part's rows per cell, from the dense kernel or a GPU. They share a time, group and unit."""
 
     def stage(at: int, part: Part) -> list[Operation]:
-        step = group = 0
+        step, group, bucket = 0, 0, np.zeros(1, np.int64)
         if part.layout.leading_axes:
             row, now = np.array([0 if counts[at].any() else SKIPPED]), clock.time()  # One stands for all.
             if (window := part.layout.steps) and extras and extras.times is not None:
@@ -48,7 +50,10 @@ def add_counts(counter: "Counter", counts: Sequence[Array], extras: Extras | Non
                 step = to_microseconds(now) // window.length
             if part.layout.max_groups and extras and extras.groups is not None:
                 group = group_codes(extras.groups, (1,), row, part.indexes[1]).item()
-        return part.stage_counts(counts[at], step, group)
+            if part.layout.buckets and extras:
+                write_buckets(extras, (1,), row, part.layout.buckets, bucket)
+        marking = part.stage_sequences(has_sequences[at] and counts[at].any())
+        return part.stage_counts(counts[at], step, group, bucket.item()) + marking
 
     counter._exclusively(counter._change, stage, False)
 

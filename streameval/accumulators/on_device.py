@@ -45,6 +45,8 @@ def _count(counter: "Counter", batch: DeviceBatch) -> bool:
     keys = (batch.time, *(batch.group if isinstance(batch.group, tuple) else (batch.group,)))
     if math.prod(shape) < LEAST_ROWS_TO_COUNT or batch.sample_weight is not None or plan.in_order:
         return False
+    if plan.clustered or batch.unit is not None:
+        return False
     if not all(map(_is_single, keys)) or not all(kind.counts_on_device for kind, _ in plan.parts):
         return False
     if shape == tuple(batch.y_pred.shape) and len(shape) > 1 and counter._one_hot_evidence != NOT_ONE_HOT:
@@ -60,7 +62,8 @@ def _count(counter: "Counter", batch: DeviceBatch) -> bool:
         batch.wants_counts = False
     host, fetched = batch.fetch(tables, {"time", "group"})
     extras = read_extras(plan, None, None, None, host["time"], host["group"])
-    large.add_counts(counter, list(map(read_counts, fetched)), extras)
+    has_sequences = [math.prod(batch.shapes(kind.class_axis).rows[1:]) > 1 for kind, _ in plan.parts]
+    large.add_counts(counter, list(map(read_counts, fetched)), extras, has_sequences)
     return True
 
 

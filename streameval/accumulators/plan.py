@@ -29,6 +29,8 @@ class Plan:
         self.timed = any(not steps.by_rows for steps in windows)
         self.in_order = any(steps.by_rows for steps in windows)
         self.grouped = any(layout.max_groups for _, layout in parts)
+        self.clustered = any(layout.buckets for _, layout in parts)
+        self.needs_extras = self.grouped or self.clustered
         self.key_names = max(layout.key_names for _, layout in parts)
         self.learns_keys = any(layout.max_labels or layout.max_groups for _, layout in parts)
         self.depth: int = (kind == "Collection") + max(

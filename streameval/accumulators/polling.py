@@ -44,7 +44,7 @@ def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snaps
     if not plan.windowed and (span is not None or end is not None):
         raise ValueError("span= and end= choose the steps of a Window, and there is none here")
     if isinstance(plan, Kind):
-        return plan.snapshot(view_of(plan.parts[0][1], tallies[0]), None)
+        return _of_kind(plan, view_of(plan.parts[0][1], tallies[0]), None)
     views, now, windows = [], clock.time(), _windows(plan)
     span = _checked_span(windows, span)
     for (_, layout), tally in zip(plan.parts, tallies, strict=True):
@@ -174,7 +174,9 @@ def _stop(window: Steps, end: Any, now: float, occupied: range) -> int | None:
 
 def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snapshot:
     if isinstance(plan, Kind):
-        return plan.snapshot(views[0], _period(views))
+        return _of_kind(plan, views[0], _period(views))
+    if plan.kind == "Clustered":
+        return _follow(plan.members[""], views, windowed_only)
     if plan.kind == "Window":
         return _follow(plan.members[""], views)
     if plan.kind == "Grouped":
@@ -188,6 +190,10 @@ def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snaps
     return CollectionSnapshot(
         {name: members[name] for name in plan.members if name in members}, period=_period(views)
     )
+
+
+def _of_kind(kind: Kind, view: View, period: Period | None) -> Snapshot:
+    return kind.snapshot(view.of_all_buckets() if view.layout.buckets else view, period)
 
 
 def _grouped(inner: Plan, views: list[View], windowed_only: bool, names: tuple[str, ...]) -> GroupedSnapshot:

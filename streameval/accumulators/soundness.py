@@ -24,6 +24,7 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
         type(tally.columns) is int and 0 <= tally.columns <= len(tally.labels), "its columns are not valid"
     )
     leading, window = [range(len(tally.groups))] * (layout.max_groups > 0), layout.steps
+    leading += [range(layout.buckets)] * (layout.buckets > 0)
     if window:
         start, stop = (0, MAX_ROWS) if window.by_rows else (EARLIEST, LATEST)
         leading.insert(0, range(start // window.length, stop // window.length + 1))
@@ -45,6 +46,9 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
         _require(steps.max(initial=0) <= window.kept * (1 if window.by_rows else 2), "it has too many steps")
     _require(
         bool(tally.tables[0].size) or not (tally.size or tally.expired.size or tally.labels), "it has no rows"
+    )
+    _require(
+        not tally.has_sequences or (tally.tables[0].size and not layout.buckets), "it cannot have sequences"
     )
     _require(kind.is_consistent(tally, layout.leading_axes), "its tables contradict each other")
 

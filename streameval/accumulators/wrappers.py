@@ -17,6 +17,7 @@ from streameval.state.layout import Steps
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 8
+LEAST_BUCKETS, MAX_BUCKETS = 16, 1024
 
 
 class Wrapper(Accumulator[Result]):
@@ -117,6 +118,21 @@ def _key_names(by: Any) -> tuple[str, ...]:
     if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
         raise ValueError(f"by must be a name or a list of different names, not {show(by)}")
     return tuple(map(str, names))
+
+
+class Clustered(Wrapper[Result]):
+    """The same values, with intervals that allow for the rows of one `unit=` being alike.
+
+    Each unit is hashed into one of the `buckets`. By default a unit is one entry of the truth's first axis.
+    """
+
+    def __init__(self, accumulator: Accumulator[Result], *, buckets: int = 64) -> None:
+        inner = template_of(accumulator)._plan
+        count = whole_number(buckets, "buckets", LEAST_BUCKETS, MAX_BUCKETS)
+        if inner.clustered:
+            raise ValueError("a Clustered cannot hold another Clustered; pass the larger unit as unit=")
+        parts = [(kind, layout._replace(buckets=count)) for kind, layout in inner.parts]
+        super().__init__(Plan("Clustered", {"buckets": count}, {"": inner}, parts))
 
 
 class Collection(Wrapper[CollectionSnapshot]):

@@ -20,7 +20,7 @@ from streameval.kernels.rules import is_positive, is_score
 from streameval.state.entries import Array
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, score_range
 
-ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group")
+ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group", "unit")
 _MOST_SCORES = 2**24  # More are reduced in pieces, which bounds the scratch space on the device.
 
 
@@ -50,7 +50,7 @@ class DeviceBatch:
     wants_counts = False  # Rather than something for each row.
 
     def __init__(self, *arguments: Any) -> None:
-        self.y_true, self.y_pred, self.sample_weight, self.mask, self.time, self.group = arguments
+        self.y_true, self.y_pred, self.sample_weight, self.mask, self.time, self.group, self.unit = arguments
         array = self.y_pred if backend_of(self.y_pred) else self.y_true
         self.backend: Backend = backend_of(array)(array)  # type: ignore[misc]
         self.xp = self.backend.xp

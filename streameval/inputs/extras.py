@@ -1,4 +1,4 @@
-"""The arguments beside the truth and the prediction: mask, weights, times and groups.
+"""The arguments beside the truth and the prediction: mask, weights, times, groups and units.
 
 They mean the same for every kind, so a kind never sees them. Only those of counted rows are judged.
 """
@@ -16,6 +16,7 @@ from streameval.inputs.numbers import to_floats, value_at
 from streameval.inputs.refusals import why_no_weight
 from streameval.inputs.shapes import Shape, line_up, position_of
 from streameval.inputs.times import EARLIEST, MOST_SECONDS_AHEAD, read_times, why_no_time
+from streameval.inputs.units import are_no_units, hash_into, read_units, why_no_unit
 from streameval.kernels import rules
 from streameval.kernels.keys import extent
 from streameval.kernels.numbers import to_microseconds
@@ -40,9 +41,13 @@ class Extras(NamedTuple):
     times: Array | None = None  # In microseconds.
     given_times: Values | None = None
     groups: Values | None = None
+    units: Array | None = None
+    doubtful_units: Column | None = None  # As they were given, if some are no units.
 
     @classmethod
-    def read(cls, sample_weight: Any, mask: Any, time: Any, groups: Values | None) -> "Extras":
+    def read(
+        cls, sample_weight: Any, mask: Any, time: Any, groups: Values | None, unit: Any = None
+    ) -> "Extras":
         given_times = None if time is None else to_values(time, "time")
         return cls(
             None if mask is None else _read_mask(to_values(mask, "mask")),
@@ -50,6 +55,7 @@ class Extras(NamedTuple):
             None if given_times is None else read_times(given_times, time),
             given_times,
             groups,
+            *(() if unit is None else read_units(unit)),
         )
 
     @property
@@ -114,6 +120,18 @@ def group_codes(groups: Values, shape: Shape, cells: Array, index: KeyIndex) -> 
         return codes
     _refuse(codes < 0, cells, groups, shape, "group", lambda key: to_group_key(key).reason)
     return np.maximum(codes, 0)
+
+
+def write_buckets(extras: Extras, shape: Shape, cells: Array, buckets: int, out: Array) -> None:
+    assert extras.units is not None
+    if (given := extras.doubtful_units) is not None:
+        _refuse(line_up(are_no_units(given), shape, "unit"), cells, given, shape, "unit", why_no_unit)
+    if extras.units.shape == shape:
+        return hash_into(extras.units.ravel(), buckets, out)
+    own = np.empty(extras.units.shape, np.int64)
+    hash_into(extras.units.ravel(), buckets, own.reshape(-1))
+    out[:] = line_up(own, shape, "unit")
+    return None
 
 
 def _for_each(values: Array, rows: int) -> Array:

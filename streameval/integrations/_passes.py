@@ -11,7 +11,7 @@ from streameval.errors import InputError
 from streameval.integrations import _repeats
 from streameval.integrations.torch import all_gather_bytes, all_merge, torch
 
-_ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group")
+_ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group", "unit")
 
 
 class LoaderPass:

@@ -38,6 +38,7 @@ def evaluate(
     mask: str | None = None,
     group: Columns | None = None,
     time: str | None = None,
+    unit: str | None = None,
 ) -> Accumulator:
     """Count every row of a Dask DataFrame into a new accumulator with the settings of `accumulator`.
 
@@ -52,6 +53,7 @@ def evaluate(
         mask=mask,
         group=group,
         time=time,
+        unit=unit,
     )
     count = dask.delayed(job.count)
     partitions = _with_objects_kept(data, job.columns)[job.columns].to_delayed()

@@ -23,6 +23,7 @@ def evaluate(
     mask: str | None = None,
     group: Columns | None = None,
     time: str | None = None,
+    unit: str | None = None,
 ) -> Accumulator:
     """Count every row of a Ray Dataset into a new accumulator with the settings of `accumulator`.
 
@@ -37,6 +38,7 @@ def evaluate(
         mask=mask,
         group=group,
         time=time,
+        unit=unit,
     )
     counted = data.select_columns(job.columns).map_batches(
         partial(_count, job), batch_size=None, batch_format="pyarrow", zero_copy_batch=True

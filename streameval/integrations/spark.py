@@ -26,6 +26,7 @@ def evaluate(
     mask: str | None = None,
     group: Columns | None = None,
     time: str | None = None,
+    unit: str | None = None,
 ) -> Accumulator:
     """Count every row of a Spark DataFrame into a new accumulator with the settings of `accumulator`.
 
@@ -40,6 +41,7 @@ def evaluate(
         mask=mask,
         group=group,
         time=time,
+        unit=unit,
     )
     columns = [_plain_column(data, name).alias(f"c{index}") for index, name in enumerate(job.columns)]
     # This setting decides which Arrow type Spark expects for "binary".

@@ -24,7 +24,7 @@ def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries
         pools, demands = steps[first], np.add.reduceat(rows.rows, first)
         budget, histograms = budget // window.kept, 2
     else:
-        groups = np.concatenate([rows.coords[layout.leading_axes - 1], expired.coords[0]])
+        groups = np.concatenate([rows.coords[bool(window)], expired.coords[0]])
         demands = sum_by(groups, np.concatenate([rows.rows, expired.rows]), groups.max() + 1)
         pools, histograms = np.zeros_like(demands), 2 * (window.kept if window else 1)
     if demands.sum() <= budget:

@@ -54,8 +54,9 @@ class Layout(NamedTuple):
     max_groups: int = 0  # 0 without a grouping.
     steps: Steps | None = None
     key_names: tuple[str, ...] = ()  # Of the parts of a group's key, if they have names.
+    buckets: int = 0  # Into which units are hashed; 0 without units.
 
     @property
     def leading_axes(self) -> int:
-        """How many coordinates, step then group, stand before a table's own."""
-        return (self.steps is not None) + (self.max_groups > 0)
+        """How many coordinates, step then group then bucket, stand before a table's own."""
+        return (self.steps is not None) + (self.max_groups > 0) + (self.buckets > 0)

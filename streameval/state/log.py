@@ -36,6 +36,8 @@ class Log:
         self.weights: Array | None = None
         self.steps: Any = 0
         self.groups = np.empty(capacity, np.int64) if layout.max_groups else None
+        self.buckets = np.empty(capacity, np.int64) if layout.buckets else None
+        self.has_sequences = False  # Whether several rows came in one entry of the truth, such as an image.
         self.ragged: list[tuple[int, Any]] = []
         self.side = 2  # With learnt labels, the length of each axis of the table.
 

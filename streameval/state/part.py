@@ -49,7 +49,7 @@ class Part:
         self._most_slots = 0
         self._rows_seen: Array | None = None
         self._earlier: Part | None = None
-        self._score_columns = 0
+        self._score_columns, self._has_sequences = 0, False
         self.unpublished: list[Tally] | None = None  # While there is a publisher: all but the tables' rows.
 
     @property
@@ -83,7 +83,7 @@ class Part:
                 if isinstance(table, Histogram) and self._merged:
                     self._resume(table, index)
             if self._slots is not None:  # Allow for as many slots as the base has.
-                occupied = self._occupied(self.layout.leading_axes)
+                occupied = self._occupied(1 + bool(self.layout.max_groups))
                 self._most_slots = len(self._slots) + occupied + _SPARE_SLOTS
             self._tables = tables
         return self._tables
@@ -98,8 +98,9 @@ class Part:
             bins = bins.take(bins.rows_between(step, step + 1))
         if bins.coords[-1].any():
             bins = bins.take(bins.coords[-1] > 0).widened()
-            groups = self.indexes[1].learn(tally.groups).take(bins.coords[-5]) if layout.max_groups else 0
-            histogram.resume(self._slots_of(step, groups), bins)
+            leading = bins.coords[bool(layout.steps) :]
+            groups = self.indexes[1].learn(tally.groups).take(leading[0]) if layout.max_groups else 0
+            histogram.resume(self._slots_of(step, groups, bins.coords[-5] if layout.buckets else 0), bins)
 
     def _occupied(self, axes: int) -> int:
         """How many different values the base has on its first axes."""
@@ -155,14 +156,16 @@ class Part:
             operations.append((setattr, self, "_rows_seen", seen))
         else:
             steps = log.steps if isinstance(log.steps, int) else _one_if_alike(log.steps[rows])
-        added = additions(log, rows, self._slots_of(steps, groups), _some(log.weights, rows))
+        operations += self.stage_sequences(log.has_sequences)
+        buckets = 0 if log.buckets is None else _one_if_alike(log.buckets[rows])
+        added = additions(log, rows, self._slots_of(steps, groups, buckets), _some(log.weights, rows))
         for table, spec, addition in zip(tables, self.layout.tables, added, strict=True):
             operations += table.stage(spec.live_shape(log.side), addition)
         return operations
 
-    def stage_counts(self, counts: Array, step: int, group: int) -> list[Operation]:
+    def stage_counts(self, counts: Array, step: int, group: int, bucket: int) -> list[Operation]:
         """For the number of rows in every cell of the only table. Learnt labels are 0, 1, 2 and so on."""
-        table, spec, slot = self.tables[0], self.layout.tables[0], self._slots_of(step, group)
+        table, spec, slot = self.tables[0], self.layout.tables[0], self._slots_of(step, group, bucket)
         assert isinstance(slot, int)
         if not self.layout.max_labels:
             return table.stage_block(slot, spec.live_shape(), counts)
@@ -184,10 +187,21 @@ class Part:
         lists = [self._merged] if self.unpublished is None else [self._merged, self.unpublished]
         return [(vars(self).update, sizes | {"_rows_seen": None}), *((own.extend, tallies) for own in lists)]
 
+    def stage_sequences(self, has_sequences: bool) -> list[Operation]:
+        """For rows that are being counted."""
+        return [(setattr, self, "_has_sequences", True)] if has_sequences and not self.layout.buckets else []
+
     def _stage_score_columns(self, columns: int) -> list[Operation]:
         return [(setattr, self, "_score_columns", columns)] if columns > self._score_columns else []
 
-    def _slots_of(self, steps: int | Array, groups: int | Array) -> Slots:
+    def _slots_of(self, steps: int | Array, groups: int | Array, buckets: int | Array) -> Slots:
+        """The buckets of one step and group have neighbouring slots."""
+        slots, count = self._slots_without_buckets(steps, groups), self.layout.buckets
+        if not count:
+            return slots
+        return buckets if isinstance(slots, int) and not slots else slots * count + buckets
+
+    def _slots_without_buckets(self, steps: int | Array, groups: int | Array) -> Slots:
         if self._slots is None:
             return groups
         each_step = np.atleast_1d(steps) if isinstance(groups, int) else np.broadcast_to(steps, len(groups))
@@ -296,7 +310,7 @@ class Part:
         if not any(pieces):
             return Frozen(self.layout, list(self._merged))
         labels, groups = self.indexes
-        keys = Tally((), labels.keys, groups.keys, self._score_columns)
+        keys = Tally((), labels.keys, groups.keys, self._score_columns, has_sequences=self._has_sequences)
         slots = None if self._slots is None else self._slots.pairs()
         in_order = len(pieces) == len(pieces[0]) == 1 and self._tables[0].dense is not None
         return Frozen(self.layout, list(self._merged), pieces, keys, slots, in_order)
@@ -317,7 +331,7 @@ class Frozen(NamedTuple):
                 return combine(layout, merged, share_bins=len(merged) > 1)
             return merged[0] if merged else Tally.empty(layout)
         if self.in_order and not (merged or layout.max_labels or layout.leading_axes):
-            return Tally((self._placed(self.pieces[0][0]),))
+            return Tally((self._placed(self.pieces[0][0]),), has_sequences=self.keys.has_sequences)
         tables = tuple(
             self._placed(concatenate(pieces or [Entries.empty(1 + len(spec.shape))]))
             for spec, pieces in zip(layout.tables, self.pieces, strict=True)
@@ -325,13 +339,16 @@ class Frozen(NamedTuple):
         return combine(layout, [*merged, drop_unused_keys(layout, Tally(tables, *self.keys[1:]))])
 
     def _placed(self, entries: Entries) -> Entries:
-        """With the step and the group in place of the slot."""
+        """With the step, the group and the bucket in place of the slot."""
         slots, *coords = entries.coords
+        if self.layout.buckets:
+            slots, buckets = np.divmod(slots, self.layout.buckets)
+            coords.insert(0, buckets)
         if self.slots is not None:
             groups, steps = self.slots
-            coords[:0] = (steps.take(slots), groups.take(slots))[: self.layout.leading_axes]
+            coords[:0] = (steps.take(slots), groups.take(slots))[: 1 + bool(self.layout.max_groups)]
         elif self.layout.max_groups:
-            return entries
+            coords.insert(0, slots)
         return Entries(tuple(coords), entries.values)
 
 

@@ -25,11 +25,12 @@ _moment: ContextVar[float | None] = ContextVar("moment", default=None)
 
 
 class Tally(NamedTuple):
-    """Coordinates are the step and the group, where there are any, then the table's own.
+    """Coordinates are the step, the group and the bucket, where there are any, then the table's own.
 
     Group and learnt-label coordinates are positions in `groups` and `labels`. Labels 0 to `columns` − 1
     were score columns, and are kept even without rows. `expired` counts the rows that a window has
-    dropped: by group if each group has its own window, else at coordinate 0.
+    dropped: by group if each group has its own window, else at coordinate 0. `has_sequences` says that some
+    rows came in images or sequences, and no buckets tell which belong together.
     """
 
     tables: tuple[Entries, ...]
@@ -37,6 +38,7 @@ class Tally(NamedTuple):
     groups: Sequence[Any] = ()
     columns: int = 0
     expired: Entries = _NOTHING_EXPIRED
+    has_sequences: bool = False
 
     @classmethod
     def empty(cls, layout: Layout) -> "Tally":
@@ -113,6 +115,8 @@ def combine(layout: Layout, tallies: Sequence[Tally], expire: bool = True, share
         # If the first table is weighted all are, although the weighted rows may have added nothing to some.
         table = concatenate([table.with_weights() if rows.weighted else table])
         total = total._replace(tables=(*total.tables, table))
+    if any(tally.has_sequences for tally in tallies):
+        total = total._replace(has_sequences=True)
     return drop_unused_keys(layout, total)
 
 
@@ -136,7 +140,7 @@ def drop_unused_keys(layout: Layout, tally: Tally) -> Tally:
         _kept(tally.groups, used_groups),
     )
     tally = _recode(layout, tally, label_codes, group_codes)
-    return Tally(tally.tables, labels, groups, columns, tally.expired)
+    return Tally(tally.tables, labels, groups, columns, tally.expired, tally.has_sequences)
 
 
 def _kept(keys: Sequence[Any], used: Array) -> tuple[Sequence[Any], Array | None]:
@@ -153,6 +157,7 @@ def _codes(keys: Sequence[Any], all_keys: Sequence[Any], codes: dict[Any, int]) 
 
 def _by_axis(layout: Layout, table: int, for_labels: Any, for_groups: Any) -> list[Any]:
     leading = [None] * (layout.steps is not None) + [for_groups] * (layout.max_groups > 0)
+    leading += [None] * (layout.buckets > 0)
     return leading + [for_labels if size is None else None for size in layout.tables[table].shape]
 
 
@@ -218,7 +223,7 @@ def _steps_to_keep(layout: Layout, tally: Tally) -> Filter | None:
 
 
 def have_same_rows(first: Entries, second: Entries, leading: int, times: int = 1) -> bool:
-    """Whether `second` has `times` as many rows as `first` in each step and group."""
+    """Whether `second` has `times` as many rows as `first` in each step, group and bucket."""
     ours, theirs = (
         add_repeats(
             Entries((np.zeros(t.size, np.int64), *t.coords[:leading]), t.values[:, :1].astype(np.float64))

@@ -24,6 +24,7 @@ class View(NamedTuple):
     expired: Entries
     earlier: Entries
     steps: range | None = None
+    has_sequences: bool = False
 
     def of_group(self, key: Any) -> "View":
         assert self.groups is not None
@@ -46,7 +47,7 @@ class View(NamedTuple):
         def recoded(table: Entries) -> Entries:
             return Entries((codes.take(table.coords[0]), *table.coords[1:]), table.values)
 
-        tables = (settle(spec, recoded(t)) for spec, t in zip(self.layout.tables, self.tables, strict=True))
+        tables = (settle(spec, [recoded(t)]) for spec, t in zip(self.layout.tables, self.tables, strict=True))
         view = self._replace(tables=tuple(tables), groups=groups)
         if self.layout.steps and self.layout.steps.by_group:
             expired, earlier = (add_repeats(recoded(rows)) for rows in (self.expired, self.earlier))
@@ -55,6 +56,10 @@ class View(NamedTuple):
 
     def of_all_groups(self) -> "View":
         return self._replace(tables=_summed(self.layout, self.tables), groups=None)
+
+    def of_all_buckets(self) -> "View":
+        """Of a view without groups."""
+        return self._replace(layout=self.layout._replace(buckets=0), tables=_summed(self.layout, self.tables))
 
 
 def view_of(layout: Layout, tally: Tally, span: int = 0, stop: int | None = None) -> View:
@@ -77,7 +82,7 @@ def view_of(layout: Layout, tally: Tally, span: int = 0, stop: int | None = None
             tables = _summed(layout, [_between(table, steps.start, steps.stop) for table in tables])
         if groups and not layout.steps.by_group:
             groups = {tally.groups[code]: code for code in np.unique(tables[0].coords[0]).tolist()}
-    return View(layout, tables, tally.labels, groups, tally.expired, earlier, steps)
+    return View(layout, tables, tally.labels, groups, tally.expired, earlier, steps, tally.has_sequences)
 
 
 def _between(entries: Entries, start: int, stop: int) -> Entries:
