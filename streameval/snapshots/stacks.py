@@ -91,8 +91,9 @@ class WindowStack(Stack):
         return np.divmod(self._numbers, max(self._width, 1))
 
     def counts(self) -> list[int]:
-        firsts = (self._tables(path)[0] for path in self._parts)
-        return np.max([sum_by(t.coords[0], t.rows, len(self._numbers)) for t in firsts], 0).tolist()
+        firsts, numbers = (self._numbered(*part, 0) for part in self._parts.values()), self._numbers
+        counts = [sum_by(numbers.searchsorted(t.coords[0]), t.rows, len(numbers)) for t in firsts]
+        return np.max(counts, 0).tolist()
 
     def at_once(self, name: str, read: Callable[[KindSnapshot, Query], Any]) -> Array | None:
         leaf, query = self._whole._find(name)
@@ -126,7 +127,7 @@ class WindowStack(Stack):
     def _numbered(self, layout: Layout, tally: Tally, index: int) -> Entries:
         """A table with its step and group as one coordinate, the snapshot's number."""
         table = tally.tables[index]
-        table = table.take(slice(*table.coords[0].searchsorted((self._steps.start, self._steps.stop))))
+        table = table.take(table.rows_between(self._steps.start, self._steps.stop)).widened()
         number, own = table.coords[0] - self._steps.start, table.coords[layout.leading_axes :]
         if self.keys is None:
             return add_repeats(Entries((number, *own), table.values))
