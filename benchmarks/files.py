@@ -37,6 +37,42 @@ if output == "score":
     answer.append(metrics.roc_auc_score(frame["truth"], frame["score"]))
 print(json.dumps(answer))
 """
+# What a user with a large file would write instead. They check nothing.
+GROUP_BY = "the faster of a Polars and a DuckDB group-by"
+GROUP_BY_PROGRAMS = {
+    "Polars": """
+import polars as pl
+frame = (pl.scan_csv if path.endswith("csv") else pl.scan_parquet)(path)
+cells = frame.group_by("truth", "pred").len().collect(engine="streaming").rows()
+""",
+    "DuckDB": """
+import duckdb
+duckdb.sql("set enable_progress_bar = false")
+cells = duckdb.sql(f"select truth, pred, count(*) from '{path}' group by all").fetchall()
+""",
+}
+FROM_CELLS = """
+import json, sys
+path = sys.argv[1]
+{}
+right = {{truth: rows for truth, pred, rows in cells if truth == pred}}
+f1 = [2 * right[own] / sum(rows * ((t == own) + (p == own)) for t, p, rows in cells) for own in right]
+print(json.dumps([sum(right.values()) / sum(rows for *_, rows in cells), sum(f1) / len(f1)]))
+"""
+SCORS = "Polars and scors"
+SCORS_PROGRAM = """
+import json, sys
+import polars as pl
+import scors
+
+path = sys.argv[1]
+frame = (pl.read_csv if path.endswith("csv") else pl.read_parquet)(path, columns=["truth", "score"])
+truth, score = frame["truth"].cast(pl.UInt8).to_numpy(), frame["score"].to_numpy()
+right = (score >= 0.5) == truth
+hits, wrong = (right & (truth == 1)).sum(), len(truth) - right.sum()
+f1 = [2 * own / (2 * own + wrong) for own in (hits, right.sum() - hits)]
+print(json.dumps([right.mean(), sum(f1) / 2, scors.roc_auc(truth, score)]))
+"""
 # A child's peak starts from its parent's size, so a small process has to stand between.
 PEAK_PROGRAM = """
 import resource, subprocess, sys
@@ -73,18 +109,26 @@ def _command(path: str, output: str) -> list[str]:
 
 
 @contextmanager
-def _contenders(millions: int, form: str, content: str) -> Iterator[list[Contender]]:
+def _contenders(millions: int, form: str, content: str, fastest: bool = False) -> Iterator[list[Contender]]:
     output, names = "pred", ["accuracy", "f1_macro"]
     if content == "scores":
         output, names = "score", ["confusion/accuracy", "confusion/f1_macro", "curves/roc_auc"]
     with _file(millions, form, content) as path:
+        peers = [Contender(PEER, partial(_run, "-c", PEER_PROGRAM, path, output))]
+        if fastest and content == "scores":
+            peers = [Contender(SCORS, partial(_run, "-c", SCORS_PROGRAM, path))]
+        elif fastest:
+            peers = [
+                Contender(name, partial(_run, "-c", FROM_CELLS.format(program), path), role=GROUP_BY)
+                for name, program in GROUP_BY_PROGRAMS.items()
+            ]
         yield [
             Contender(
                 "streameval",
                 partial(_run, *_command(path, output)),
                 lambda report: [report["metrics"][name] for name in names],
             ),
-            Contender(PEER, partial(_run, "-c", PEER_PROGRAM, path, output)),
+            *peers,
         ]
 
 
@@ -109,6 +153,12 @@ def workloads() -> Iterator[Race | Gauge]:
         ):
             name = f"`evaluate`, {millions}M rows of {form}, {content}"
             yield Race(name, partial(_contenders, millions, form, content), {PEER: 10}, budget=15)
+        for content, targets in (
+            ("text labels", {GROUP_BY: 0.9}),
+            ("scores", {SCORS: 1.3 if form == "CSV" else 1.7}),
+        ):
+            name = f"`evaluate`, 10M rows of {form}, {content}, against the fastest"
+            yield Race(name, partial(_contenders, 10, form, content, fastest=True), targets, budget=15)
         for content in ("integer labels", "scores"):
             name = f"`evaluate`, peak memory at 1M and 10M rows of {form}, {content}"
             yield Gauge(name, partial(_peaks, form, content), "under 500 MB, and within 15% of each other")

@@ -32,6 +32,10 @@ class Wrapper(Accumulator[Result]):
         """A copy of one member of a `Collection`, such as "a" or "a/b", in the wrappers around it."""
         return Accumulator._of(*member(self._plan, self._tallies(), path))
 
+    def _with_members(self, **members: Accumulator[Any]) -> Any:
+        """The reverse of `member`: this collection, from members that were counted apart."""
+        return self._of(self._plan, [tally for name in sorted(members) for tally in members[name]._tallies()])
+
 
 class Window(Wrapper[Result]):
     """The recent part of a stream: `span` in steps of `step`, both durations or both numbers of rows."""

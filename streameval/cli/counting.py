@@ -1,147 +1,189 @@
-"""Feed prediction files to the accumulator that the options of `evaluate` describe."""
+"""Feed prediction files to the accumulators that the options of `evaluate` describe."""
 
 import itertools
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 import streameval as se
+from streameval.cli.dataset import TRUTH, Dataset
 from streameval.cli.failures import Failure
-from streameval.cli.files.batch import Batch, EmptyCells
-from streameval.cli.files.labels import Labels, TextAfterNumbers
-from streameval.cli.files.numbers import Numbers
-from streameval.cli.files.reading import LABELS, VALUES, Progress, can_reread, read_file
-from streameval.cli.files.times import Times
-from streameval.cli.plan import Plan, in_option_words
+from streameval.cli.files.columns import Chunk, EmptyCells, ReadAgain, rows_in, take_rows
+from streameval.cli.files.labels import LabelCoder
+from streameval.cli.files.reading import Progress
+from streameval.cli.files.selection import ONLY_COLUMN
+from streameval.cli.job import Job, in_option_words
+from streameval.cli.tasks import CONFIDENCE, MODEL, Feed, Feeds, Task, task_for
+from streameval.durations import to_timedelta
 
-TALLIED_LABELS = 1_024
+MOST_STEPS, LONGEST_SPAN = 100_000, timedelta(days=36_500)  # Of a window.
+_SKIPPED = "skipped"
+
+Converted = TypeVar("Converted")
 
 
 @dataclass
-class Counted:
+class Findings:
     accumulator: Any
+    to_save: Any
     rows: int
     skipped: int
     notes: list[str]
 
 
 class Counting:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
-        self._plan, self._progress = plan, progress
-        self._rereadable = all(map(can_reread, plan.files))
-        self._labels = self._reader([plan.truth, *filter(None, [plan.pred])])
-        self._groups = [self._reader([column], groups=True) for column in plan.by]
-        self._spellings: dict[str, tuple[Numbers, Times]] = {}
-        if plan.labels:
-            self._labels.declare(plan.labels)
+    """`saved_span` asks for a second window, of that span, beside the one that is reported on."""
 
-    def run(self) -> Counted:
+    def __init__(self, job: Job, dataset: Dataset, saved_span: Any, progress: Progress) -> None:
+        self._job, self._dataset, self._progress = job, dataset, progress
+        self._spans = [None, saved_span] if saved_span else [None]
+        self._coder = self._new_coder(job.truth or "1", job.pred, misses=job.unknown == "miss")
+        self._group_coders = {name: self._new_coder(name, groups=True) for name in job.by}
+
+    def _new_coder(self, *columns: str | None, **options: bool) -> LabelCoder:
+        as_text = {name.casefold() for name in self._job.as_text} & {
+            name.casefold() for name in columns if name
+        }
+        return LabelCoder(ignore_case=self._job.ignore_case, as_text=bool(as_text), **options)
+
+    def run(self) -> Findings:
         while True:
             try:
                 return self._count()
-            except TextAfterNumbers:  # At most once for the labels, and once for each group column.
-                if not self._rereadable:
+            except ReadAgain:  # At most once for each coder, and once for each file.
+                if not self._dataset.rereadable:
                     raise
+            for coder in (self._coder, *self._group_coders.values()):
+                coder.forget()
 
-    def _reader(self, columns: list[str], groups: bool = False) -> Labels:
-        as_text = not {name.casefold() for name in self._plan.as_text}.isdisjoint(map(str.casefold, columns))
-        return Labels(columns, ignore_case=self._plan.ignore_case, as_text=as_text, groups=groups)
+    def _count(self) -> Findings:
+        counts: Counter[str] = Counter()
+        chunks = self._dataset.chunks(counts, self._progress)
+        first = next(chunks, {})
+        job = _with_only_column(self._job, first)
+        if job.labels:
+            self._coder.declare(job.labels)
+        task = task_for(job, first)(job, self._coder, counts)
+        task.prepare(first, lambda convert: self._look_ahead(first, convert))
+        self._time_readers: dict[str, Any] = {}
+        targets, rows = self._targets(task), 0
+        for whole in itertools.chain([first], chunks):
+            chunk, converted = self._usable(whole, lambda chunk: self._convert(task, chunk), counts)
+            rows += rows_in(chunk)
+            feeds, arguments = converted or ({}, {})
+            for (name, feed), target in itertools.product(feeds.items(), targets):
+                self._update(target[name], chunk, feed, arguments)
+        if (tallied := task.tallied()) is not None:
+            targets[0][MODEL] += tallied
+        skipped = counts.pop(_SKIPPED, 0)
+        notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        notes += filter(None, [*task.notes, self._coder.conclude()])
+        if job.pos_label and rows and self._coder.label(job.pos_label) not in self._coder.values:
+            notes.append(f"The positive label {job.pos_label!r} is in no row.")
+        whole_states = [
+            self._assemble(task, target, span) for target, span in zip(targets, self._spans, strict=True)
+        ]
+        return Findings(whole_states[0], whole_states[-1], rows, skipped, notes)
 
-    def _batches(self) -> Iterator[Batch]:
-        plan = self._plan
-        wanted = dict.fromkeys([*self._labels.columns, *plan.by], LABELS)
-        wanted |= {
-            name: VALUES for name in (*plan.scores, plan.weight, plan.time) if name and name not in wanted
-        }
-        for path in plan.files:
-            batches = filter(len, read_file(path, wanted, plan.encoding, self._progress))
-            # A thread that waits on a pipe could not be stopped after a refusal.
-            yield from _read_ahead(batches) if can_reread(path) else batches
+    def _look_ahead(self, first: Chunk, convert: Callable[[Chunk], object]) -> Iterator[object]:
+        rest = itertools.islice(self._dataset.chunks(Counter()), 1, None) if self._dataset.rereadable else ()
+        return (self._usable(chunk, convert, Counter()) for chunk in itertools.chain([first], rest))
 
-    def _count(self) -> Counted:
-        plan, labels, batches = self._plan, self._labels, self._batches()
-        if plan.scores and not labels.declared:
-            batches = self._declare_scored_labels(batches)
-        # Counting plain pairs here takes less time than importing the compiled kernels.
-        plain = not (plan.scores or plan.weight or plan.by or plan.time)
-        tally = np.zeros((TALLIED_LABELS, TALLIED_LABELS), np.int64)
-        accumulator, rows, skipped = None, 0, 0
-        for whole in batches:
-            batch, codes, arguments = self._convert(whole)
-            rows, skipped = rows + len(batch), skipped + len(whole) - len(batch)
-            if plain and len(labels.values) <= min(TALLIED_LABELS, plan.max_labels):
-                if codes:
-                    np.add.at(tally.reshape(-1), codes[0] * TALLIED_LABELS + codes[1], 1)
-            elif codes:
-                accumulator = plan.accumulator(labels) if accumulator is None else accumulator
-                self._update(accumulator, batch, *map(labels.column, codes), **arguments)
-        accumulator = plan.accumulator(labels) if accumulator is None else accumulator
-        if plain and tally.any():
-            accumulator += plan.from_tally(labels, tally)
-        notes = list(filter(None, [labels.conclude()]))
-        if plan.pos_label and rows and labels.label(plan.pos_label) not in labels.values:
-            notes.append(f"The positive label {plan.pos_label!r} is in no row.")
-        return Counted(accumulator, rows, skipped, notes)
-
-    def _declare_scored_labels(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Scores need their labels beforehand: look ahead for them, and return the batches from the start."""
-        head = list(itertools.islice(batches, 1))
-        for batch in itertools.chain(head, batches if self._rereadable else ()):
-            self._convert(batch)
-            if len(self._labels.values) >= (2 if len(self._plan.scores) == 1 else 1):
-                break
-        self._labels.declare(self._plan.scored_labels(self._labels))
-        return self._batches() if self._rereadable else itertools.chain(head, batches)
-
-    def _convert(self, batch: Batch) -> tuple[Batch, list[np.ndarray], dict[str, Any]]:
-        """The rows that are kept, their label codes, and the other arguments of `update`."""
-        while len(batch):
+    def _usable(
+        self, chunk: Chunk, convert: Callable[[Chunk], Converted], counts: Counter[str]
+    ) -> tuple[Chunk, Converted | None]:
+        """The rows that are kept, and what `convert` makes of them."""
+        if chunk and self._job.ignore is not None and not chunk[TRUTH].holds_lists:
+            ignored = self._coder.rows_with(chunk[TRUTH], self._job.ignore)
+            counts[f"Rows whose truth is {self._job.ignore!r}, left out"] += int(ignored.sum())
+            chunk = take_rows(chunk, np.flatnonzero(~ignored))
+        while rows_in(chunk):
             try:
-                arguments = self._numbers(batch)
-                codes = self._labels.read(batch)
+                return chunk, convert(chunk)
             except EmptyCells as empty:
-                if not self._plan.skip_empty:
+                if not self._job.skip_empty:
                     raise
-                batch = batch.without(empty.mask)
-            else:
-                if keys := tuple(group.column(*group.read(batch)) for group in self._groups):
-                    arguments["group"] = keys if len(keys) > 1 else keys[0]
-                return batch, codes, arguments
-        return batch, [], {}
+                counts[_SKIPPED] += int(empty.mask.sum())
+                chunk = take_rows(chunk, np.flatnonzero(~empty.mask))
+        return chunk, None
 
-    def _numbers(self, batch: Batch) -> dict[str, Any]:
-        plan = self._plan
-        if batch.file not in self._spellings:
-            numbers = Numbers(plan.decimal)
-            self._spellings[batch.file] = numbers, Times(plan.time_format, numbers)
-        numbers, times = self._spellings[batch.file]
-        arguments = {}
-        if scores := [numbers.read(batch, column) for column in plan.scores]:
-            arguments["y_pred"] = np.stack(scores, axis=1) if len(scores) > 1 else scores[0]
-        if plan.weight:
-            arguments["sample_weight"] = numbers.read(batch, plan.weight)
-        if plan.time:
-            arguments["time"] = times.read(batch, plan.time)
-        return arguments
+    def _convert(self, task: Task, chunk: Chunk) -> tuple[Feeds, dict[str, Any]]:
+        """Whatever may find an empty value comes before what learns labels and keys."""
+        job, arguments = self._job, {}
+        if job.weight:
+            arguments["sample_weight"] = task.numbers(chunk[job.weight])
+        if job.time:
+            from streameval.cli.files.times import TimeReader
 
-    def _update(self, accumulator: Any, batch: Batch, *labels: Any, **arguments: Any) -> None:
+            column = chunk[job.time]
+            fresh = TimeReader(job.time_format, task.number_reader(column))
+            arguments["time"] = self._time_readers.setdefault(column.origin(0)[0], fresh).read(column)
+        feeds = task.feeds(chunk)
+        coders = self._group_coders.items()
+        keys: Any = tuple(coder.to_labels(coder.read([chunk[name]])[0].by_row()) for name, coder in coders)
+        if keys:
+            arguments["group"] = keys if len(keys) > 1 else keys[0]
+        return feeds, arguments
+
+    def _targets(self, task: Task) -> list[dict[str, Any]]:
         try:
-            accumulator.update(*labels, **arguments)
+            templates = task.templates()
+            return [
+                {name: self._wrap(own.copy(), span) for name, own in templates.items()}
+                for span in self._spans
+            ]
+        except ValueError as error:
+            raise Failure(in_option_words(str(error))) from None
+
+    def _wrap(self, accumulator: Any, span: Any) -> Any:
+        job = self._job
+        if job.by:
+            accumulator = se.Grouped(accumulator, max_groups=job.max_groups)
+        if job.step:
+            # By default the longest span, whatever the file holds, so that states of different files merge.
+            step = to_timedelta(job.step, "--step")
+            accumulator = se.Window(
+                accumulator, span=span or step * min(MOST_STEPS, LONGEST_SPAN // step), step=step
+            )
+        return accumulator
+
+    def _assemble(self, task: Task, target: dict[str, Any], span: Any) -> Any:
+        """The matrix and the calibration of a confidence are fed different columns, and saved as one."""
+        if CONFIDENCE not in target:
+            return target[MODEL]
+        templates = task.templates()
+        whole = self._wrap(se.Collection(confusion=templates[MODEL], calibration=templates[CONFIDENCE]), span)
+        return whole._with_members(confusion=target[MODEL], calibration=target[CONFIDENCE])
+
+    def _update(self, accumulator: Any, chunk: Chunk, feed: Feed, arguments: dict[str, Any]) -> None:
+        try:
+            accumulator.update(feed.y_true, feed.y_pred, **arguments)
         except se.InputError as error:
-            columns, reason = self._plan.columns_of(error.argument), in_option_words(error.reason)
-            if error.row is not None and len(columns) == 1:
-                raise batch.refuse(error.row, columns[0], reason) from None
-            row = "" if error.row is None else f", row {batch.rows[error.row]:,}"
-            raise Failure(f"{batch.file}{row}: {reason}") from None
+            job, reason = self._job, in_option_words(error.reason)
+            names = {"y_true": [TRUTH], "sample_weight": [job.weight], "time": [job.time], "group": job.by}
+            columns = [chunk[name] for name in names.get(error.argument or "", ()) if name] or feed.columns  # type: ignore[attr-defined]
+            if job.confidence and columns[0] is chunk[job.confidence]:
+                reason = "a confidence is a probability, from 0 to 1; divide percentages by 100"
+            if error.row is None:
+                raise Failure(f"{columns[0].origin(0)[0]}: {reason}") from None
+            place = columns[0].place(error.row) if len(columns) == 1 else columns[0].row(error.row)
+            raise Failure(f"{place}: {reason}") from None
 
 
-def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Parse the next batch while this one is counted."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, batches, None)
-        while batch := coming.result():
-            coming = reader.submit(next, batches, None)
-            yield batch
+def _with_only_column(job: Job, first: Chunk) -> Job:
+    """Where no column is named, its stored type tells scores from labels."""
+    if job.pred or job.scores:
+        return job
+    column = first.get(ONLY_COLUMN)
+    stored = pa.string() if column is None else column.values.type
+    if column is not None and column.holds_lists:
+        is_matrix = pa.types.is_integer(stored.value_type) and not job.multilabel
+        stored = pa.float64() if is_matrix else stored.value_type
+    return (
+        replace(job, scores=[ONLY_COLUMN]) if pa.types.is_floating(stored) else replace(job, pred=ONLY_COLUMN)
+    )

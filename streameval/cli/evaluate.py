@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from streameval.cli.failures import Failure, printable
+from streameval.cli.job import Job
 from streameval.cli.output import Output, output_options
 from streameval.cli.paths import check_paths
 from streameval.errors import require
@@ -21,32 +22,60 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--truth", required=True, metavar="COL", help="The true labels.")
+@click.option("--truth", metavar="COL", help="The true labels.")
 @click.option("--pred", metavar="COL", help="The predicted labels.")
 @click.option(
     "--score",
     "scores",
     multiple=True,
     metavar="COL",
-    help="The positive class's score; or repeated, one a class.",
+    help="The positive class's score; or one per class, repeated or in a list.",
 )
+@click.option("--confidence", metavar="COL", help="The probability that --pred is right.")
 @click.option(
     "--labels", callback=_split, metavar="A,B,...", help="All labels, in order; others are refused."
 )
 @click.option("--pos-label", metavar="LABEL", help="The positive class.")
 @click.option(
     "--threshold",
-    type=click.FloatRange(0, 1),
+    type=float,
     metavar="P",
-    help="The least probability that is positive.  [default: 0.5]",
+    help="The least probability, or --raw score, that is positive.  [default: 0.5]",
 )
 @click.option("--logits", is_flag=True, help="The scores are logits, not probabilities.")
+@click.option("--raw", is_flag=True, help="The scores only rank the rows, in any unit.")
+@click.option("--multilabel", is_flag=True, help="The truth is a list with a 0 or 1 for each label.")
+@click.option(
+    "--unknown",
+    type=click.Choice(["raise", "miss"]),
+    default="raise",
+    help="With miss, an empty or off-list --pred is a wrong answer.",
+)
+@click.option("--ignore", metavar="LABEL", help="Leave out the rows with this truth.")
 @click.option("--weight", metavar="COL", help="Each row's weight.")
 @click.option("--by", multiple=True, metavar="COL", help="Report on each group; repeatable.")
 @click.option("--time", metavar="COL", help="Each row's time; report on each --step.")
 @click.option("--step", metavar="DURATION", help="The length of a step, such as 1h or 7d.")
 @click.option("--save", metavar="STATE", help="Save the counts, for merge and show.")
 @output_options
+@click.option("--truth-file", metavar="FILE", help="The truth stands in this file, row by row or --on ids.")
+@click.option("--on", multiple=True, metavar="COL[=COL]", help="The id that pairs the files; repeatable.")
+@click.option("--missing-ids", type=click.Choice(["skip", "miss"]), help="For ids with no prediction.")
+@click.option("--extra-ids", type=click.Choice(["skip"]), help="For predictions with no truth.")
+@click.option(
+    "--repeated-ids", type=click.Choice(["first", "last", "all"]), help="Which rows of an id count."
+)
+@click.option("--no-header", is_flag=True, help="Columns are numbered from 1.")
+@click.option("--row-names", is_flag=True, help="Rows start with a name that has no heading.")
+@click.option(
+    "--quotes",
+    type=click.Choice(["yes", "no"]),
+    help='Whether " encloses fields, where a file leaves it open.',
+)
+@click.option(
+    "--records", metavar="KEY", help="Where a JSON object holds its records; . if it holds columns."
+)
+@click.option("--sheet", metavar="NAME", help="Which sheet of a workbook to read.")
 @click.option("--skip-empty", is_flag=True, help="Skip and count the rows that lack a value.")
 @click.option("--ignore-case", is_flag=True, help="Join labels and keys that differ only in case.")
 @click.option("--as-text", multiple=True, metavar="COL", help="Keep a column's labels or keys as written.")
@@ -58,6 +87,9 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     "--time-format",
     metavar="FORMAT",
     help="A pattern such as %d/%m/%Y; s, ms, us or ns since 1970; or excel.",
+)
+@click.option(
+    "--bins", type=click.IntRange(1), metavar="N", help="The bins of the calibration.  [default: 15]"
 )
 @click.option(
     "--max-labels",
@@ -79,29 +111,35 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
 def evaluate(save: str | None, **options: Any) -> int:
     """Report on files of predictions.
 
-    A FILE is CSV, TSV or JSON Lines, gzipped or not, or Parquet; - is standard input.
+    A FILE is CSV, TSV, JSON or JSON Lines, gzipped or not, Parquet, .npy, .npz or a workbook; or a folder,
+    a pattern with *, or a URL of such files; - is standard input.
     """
     require("pyarrow", "cli")
-    from streameval.cli.counting import Counting
-    from streameval.cli.plan import MOST_STEPS, Plan
+    from streameval.cli.counting import MOST_STEPS, Counting
+    from streameval.cli.dataset import Dataset
 
-    plan = Plan(**{field.name: options.pop(field.name) for field in fields(Plan)})
-    output = Output(series=bool(plan.time), **options)
-    if (output.span or output.end) and not plan.time:
+    job = Job(**{field.name: options.pop(field.name) for field in fields(Job)})
+    output = Output(series=bool(job.time), **options)
+    if (output.span or output.end) and not job.time:
         raise Failure("--span and --end go with --time and --step")
-    check_paths(plan.files, save, output.html)
+    dataset = Dataset(job)
+    predictions, truths = dataset.local_paths
+    check_paths(predictions, save, output.html)
+    check_paths(truths, save, output.html)
     with _progress_bar() as progress:
-        counted = Counting(plan, progress).run()
-    if plan.time:
+        found = Counting(job, dataset, save and output.span, progress).run()
+    if job.time:
         output.end = output.end or "latest"
-        if counted.accumulator.compute(end="latest").count < counted.rows:
+        if found.accumulator.compute(end="latest").count < found.rows:
             raise Failure(
-                f"the times in {plan.time!r} cover more than {MOST_STEPS:,} steps or 100 years;"
+                f"the times in {job.time!r} cover more than {MOST_STEPS:,} steps or 100 years;"
                 " correct a stray time, or give a longer --step"
             )
     if save:
-        counted.accumulator.save(save)
-    return output.report(counted.accumulator, skipped=counted.skipped, notes=counted.notes)
+        found.to_save.save(save)
+        if output.span and (older := found.rows - found.to_save.compute(end="latest").count):
+            found.notes.append(f"Rows older than --span, left out of the saved state: {older:,}.")
+    return output.report(found.accumulator, skipped=found.skipped, notes=found.notes)
 
 
 @contextmanager

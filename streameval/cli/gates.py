@@ -1,5 +1,6 @@
 """Conditions on metrics, such as `f1_macro>=0.8`."""
 
+import math
 import operator
 import re
 import runpy
@@ -8,10 +9,12 @@ from typing import Any, NamedTuple
 import click
 
 from streameval.cli.failures import Failure, printable
-from streameval.snapshots import Interval, Snapshot
+from streameval.snapshots import Interval, Snapshot, walk
+from streameval.snapshots.registry import UnknownName
 from streameval.snapshots.short_names import AmbiguousName, full_name
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
+_NO_VALUE = math.nan, Interval(math.nan, math.nan)
 
 
 def _define_metrics(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> None:
@@ -38,6 +41,7 @@ class Verdict(NamedTuple):
     value: float
     holds: bool
     undecided_within: Interval | None = None  # The bounds, where they lie on both sides of the limit.
+    scope: str = ""  # Which rows were judged, where there are groups.
 
     def __str__(self) -> str:
         finding = f"it is {self.value}"
@@ -47,10 +51,12 @@ class Verdict(NamedTuple):
                 f"the scores are binned, so it may be anywhere from {low} to {high};"
                 " count them again with a larger max_bins= (in evaluate, --max-bins)"
             )
-        return printable(f"{'ok    ' if self.holds else 'FAILED'}  {self.require}: {finding}")
+        condition = f"{self.require} {self.scope}".rstrip()
+        return printable(f"{'ok    ' if self.holds else 'FAILED'}  {condition}: {finding}")
 
     def to_document(self) -> dict[str, Any]:
         document = {"require": self.require, "value": self.value, "holds": self.holds}
+        document |= {"scope": self.scope} if self.scope else {}
         return document | ({"bounds": self.undecided_within} if self.undecided_within else {})
 
 
@@ -69,8 +75,32 @@ class Gate:
         self._compare, self._limit = COMPARISONS[found[2]], float(found[3])
 
     def judge(self, snapshot: Snapshot) -> Verdict:
+        name = _resolved(snapshot, self._name)
+        verdict = self._verdict(*_value_and_bounds(snapshot, name))
+        if _groups_behind(snapshot, name):
+            return verdict._replace(scope="on the total (--require-each judges every group)")
+        return verdict
+
+    def judge_each(self, snapshot: Snapshot) -> list[Verdict]:
+        """The groups that fail or, if none does, the one that comes closest."""
+        name = _resolved(snapshot, self._name)
+        _value_and_bounds(snapshot, name)  # A name that does not exist is bad usage.
+        if not (found := _groups_behind(snapshot, name)):
+            raise Failure(f"--require-each needs groups, as --by makes, that each have {self._name!r}")
+        groups, own_name = found
+        verdicts = []
+        for key, group in groups.items():
+            # A label that was learnt may be missing from some groups.
+            reading = _value_and_bounds(group, own_name) if _has(group, own_name) else _NO_VALUE
+            verdicts.append(self._verdict(*reading)._replace(scope=f"in group {key!r}"))
+        if not verdicts:
+            return [self._verdict(*_NO_VALUE)._replace(scope="with no group")]
+        closest = min(verdicts, key=lambda verdict: abs(verdict.value - self._limit))
+        passed = closest._replace(scope=f"in all {len(verdicts):,} groups, and closest {closest.scope}")
+        return [verdict for verdict in verdicts if not verdict.holds] or [passed]
+
+    def _verdict(self, value: float, bounds: Interval) -> Verdict:
         """It holds only if it would for every value within the bounds. NaN fails every comparison."""
-        value, bounds = _value_and_bounds(snapshot, self._name)
         nearest = min(max(bounds.low, self._limit), bounds.high)  # So that == is undecided too.
         outcomes = [self._compare(possible, self._limit) for possible in (*bounds, nearest)]
         return Verdict(self._text, value, all(outcomes), bounds if any(outcomes) != all(outcomes) else None)
@@ -79,8 +109,28 @@ class Gate:
 def _value_and_bounds(snapshot: Snapshot, name: str) -> tuple[float, Interval]:
     if name == "count":  # A collection has one of its own.
         return snapshot.count, Interval(snapshot.count, snapshot.count)
+    return snapshot.value(name), snapshot.bounds(name)
+
+
+def _resolved(snapshot: Snapshot, name: str) -> str:
     try:
-        name = full_name(snapshot, name)
+        return name if name == "count" else full_name(snapshot, name)
     except AmbiguousName as error:
         raise Failure(f"--require {error}") from None
-    return snapshot.value(name), snapshot.bounds(name)
+
+
+def _has(snapshot: Snapshot, name: str) -> bool:
+    try:
+        _value_and_bounds(snapshot, name)
+    except UnknownName:
+        return False
+    return True
+
+
+def _groups_behind(snapshot: Snapshot, name: str) -> tuple[Any, str] | None:
+    """The groups whose total this name reads, if any, and the name within each of them."""
+    for member in walk(snapshot, totals=False):
+        own_name = name.removeprefix(member.prefix)
+        if member.grouped and name.startswith(member.prefix) and _has(member.snapshot.total, own_name):
+            return member.snapshot, own_name
+    return None

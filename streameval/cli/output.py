@@ -42,6 +42,14 @@ _OPTIONS = (
         metavar="CONDITION",
         help="Exit with 1 unless it holds, such as 'f1_macro>=0.8'; repeatable.",
     ),
+    click.option(
+        "--require-each",
+        "group_gates",
+        type=Gate,
+        multiple=True,
+        metavar="CONDITION",
+        help="The same, for every group; repeatable.",
+    ),
     metrics_option,
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the report."),
     click.option("--html", metavar="FILE", help="Also write the report as one self-contained page."),
@@ -61,6 +69,7 @@ def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @dataclass
 class Output:
     gates: Sequence[Gate]
+    group_gates: Sequence[Gate]
     as_json: bool
     html: str | None
     span: Any
@@ -78,6 +87,7 @@ class Output:
         """Print and write all that was asked for, and return the exit status."""
         snapshot, steps = self._read(accumulator)
         verdicts = [gate.judge(snapshot) for gate in self.gates]
+        verdicts += [verdict for gate in self.group_gates for verdict in gate.judge_each(snapshot)]
         if skipped:
             notes = [f"Rows skipped for an empty value: {skipped:,}.", *notes]
         if self.end is None and not snapshot.count and not accumulator.is_empty:

@@ -38,7 +38,7 @@ def show(source: str, name: str | None, watch: bool, every: float, **options: An
 
 
 def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
-    if output.gates:
+    if output.gates or output.group_gates:
         raise Failure("--require sets an exit status and --watch never exits; use one of them")
     while True:
         try:

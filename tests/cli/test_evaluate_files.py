@@ -88,6 +88,12 @@ SAME = {
     "json lines, numbers as text": json_lines(RECORDS),
     "json lines, mixed": "\ufeff" + json_lines(TYPED[:2]) + "\r\n" + json_lines(RECORDS[2:]),
     "json lines, key case": json_lines(TYPED).replace("truth", "Truth", 2),
+    "json array": json.dumps(TYPED),
+    "json array, indented": json.dumps(RECORDS, indent=2),
+    "identical columns": "".join(f"{line.split(',')[0]},{line}" for line in CLEAN.splitlines(keepends=True)),
+    "write.table": '"truth" "pred" "score" "weight"\n'
+    + "".join('"{}" "{}" "{}" {} {}\n'.format(n, *row.split(",")) for n, row in enumerate(ROWS, 1)),
+    "tabs and a stray quote": CLEAN.replace(",b\n", ',"b\n').replace(",", "\t"),
     "json lines, gzip": gzip.compress(json_lines(TYPED).encode()),
 }
 
@@ -114,7 +120,7 @@ def test_parquet_of_any_column_types(tmp_path, state):
     pl.DataFrame({"truth": ["a", "a", None], "pred": ["a", "b", "a"], "all": [[1]] * 3}).write_parquet(path)
     assert "row 3, column 'truth': the value is empty" in refusal("evaluate", path, PRED)
     assert cells(state(path, PRED, "--skip-empty")) == {("a", "a"): 1, ("a", "b"): 1}
-    assert "not single values" in refusal("evaluate", path, "--truth truth --score all")
+    assert "not a single value" in refusal("evaluate", path, "--truth truth --pred all")
 
 
 def test_float32_scores_meet_the_threshold_as_numpy_does(tmp_path):
@@ -126,9 +132,9 @@ def test_float32_scores_meet_the_threshold_as_numpy_does(tmp_path):
 @pytest.mark.parametrize("block", range(12, 44))
 def test_a_quoted_field_may_cross_blocks(block, write, state, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK", block)
-    text = "truth,pred,note\n" + 'a,a,x\nb,a,"one\nc,c,two\nc,c,three"\n' * 9
-    assert cells(state(write(text), PRED)) == {("a", "a"): 9, ("b", "a"): 9}
-    assert "row 38," in refusal("evaluate", write(text + "a,,x\n"), PRED)
+    text = "truth,pred,note\n" + 'a,a,x\nb,a,"one\nc,c,two\nc,c,three"\n' * 9 + '"a",a,"x, y"\n'
+    assert cells(state(write(text), PRED)) == {("a", "a"): 10, ("b", "a"): 9}
+    assert "row 39," in refusal("evaluate", write(text + "a,,x\n"), PRED)
 
 
 LABELS = {
@@ -228,8 +234,8 @@ REFUSED = {
     "cut parquet": (b"PAR1" + bytes(50), PRED, "cannot be read"),
     "workbook": (b"PK\x03\x04" + bytes(50), PRED, "save it as CSV"),
     "cut json": (json_lines(TYPED)[:-9], PRED, "row 4", "JSON object"),
-    "json array": (json.dumps(TYPED), PRED, "row 1", "JSON object"),
-    "json list value": (json_lines([{"truth": "a", "pred": ["a"]}]), PRED, "row 1", "not a single value"),
+    "cut json array": (json.dumps(TYPED, indent=1)[:-9], PRED, "not valid JSON"),
+    "json list value": (json_lines([{"truth": "a", "pred": ["a"]}] * 2), PRED, "row 1", "not a single value"),
     "day or month": ("truth,pred,when\na,a,01/02/2024\n", TIMED, "row 2", "--time-format '%d/%m/%Y'"),
     "day and month": ("truth,pred,when\na,a,13/02/2024\na,a,02/13/2024\n", TIMED, "row 3", "--time-format"),
     "no such day": (CLEAN.replace("03-14", "02-31"), TIMED, "row 4, column 'when'"),
@@ -265,7 +271,7 @@ def test_a_point_is_decimal_beside_commas(write, state):
 def test_an_endless_line_is_refused(write, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK", 100)
     monkeypatch.setattr(lines, "LONGEST_ROW", 100)
-    assert "one row a line" in refusal("evaluate", write(json.dumps(TYPED)), PRED)
+    assert "one row per line" in refusal("evaluate", write(CLEAN.replace("\n", " " * 100)), PRED)
 
 
 TIMES = [

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import streameval as se
-from tests.command import run
+from tests.command import refusal, run
 from tests.streams import counted
 
 RANDOM = np.random.default_rng(0)
@@ -74,3 +74,30 @@ def test_the_bounds_of_ks_hold_the_exact_value(seed, average):
     m = counted(se.Curves(3, multilabel=True, scores="raw", max_bins=16), truth, scores).compute()
     low, high = m.bounds(f"ks_{average}")
     assert low <= np.average(exact, weights=truth.sum(0) if average == "weighted" else None) <= high < 1
+
+
+def test_a_gate_on_groups_says_which_rows_it_judged(tmp_path):
+    rows = "1,1,M\n" * 90 + "1,0,M\n" * 10 + "1,1,F\n" * 5 + "1,0,F\n" * 7 + "0,0,F\n"
+    (file := tmp_path / "p.csv").write_text("y,p,sex\n" + rows)
+    command = "evaluate", file, "--truth y --pred p --by sex"
+    total = run(*command, "--require 'recall>=0.7'")
+    assert total.exit_code == 0 and "recall>=0.7 on the total" in total.stdout
+
+    each = run(*command, "--require-each 'recall>=0.7' --json")
+    assert each.exit_code == 1
+    assert json.loads(each.stdout)["gates"] == [
+        {"require": "recall>=0.7", "value": 5 / 12, "holds": False, "scope": "in group 'F'"}
+    ]
+    passed = run(*command, "--require-each 'recall>=0.4' --require-each 'count>=13'")
+    assert passed.exit_code == 0 and "in all 2 groups, and closest in group 'F'" in passed.stdout
+    assert "FAILED  recall/0>=0 in group 'M'" in run(*command, "--require-each 'recall/0>=0'").stdout
+    assert "--by" in refusal("evaluate", file, "--truth y --pred p --require-each 'recall>=0'")
+    assert "recal" in refusal(*command, "--require-each 'recal>=0'")
+
+
+def test_each_group_of_a_member_is_judged(tmp_path):
+    both = se.Collection(all=se.Curves(), parts=se.Grouped(se.ConfusionMatrix(threshold=0.5)))
+    both.update([1, 1, 1], [0.9, 0.9, 0.1], group=["a", "a", "b"])
+    both.save(tmp_path / "state")
+    result = run("show", tmp_path / "state", "--require-each 'recall>0.5'")
+    assert result.exit_code == 1 and "FAILED  recall>0.5 in group 'b': it is 0.0" in result.stdout

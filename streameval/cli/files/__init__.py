@@ -1,1 +1,1 @@
-"""Prediction files, as people save them, turned into batches of labels, numbers and times."""
+"""Prediction files, as people save them, turned into chunks of labels, numbers and times."""

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streameval.cli.failures import shortened
-from streameval.cli.files.batch import MISSING_NUMBERS, Batch, is_text
-from streameval.cli.files.numbers import Numbers
+from streameval.cli.files.columns import MISSING_NUMBERS, FileColumn, is_text
+from streameval.cli.files.numbers import NumberReader
 
 UNITS = {  # How numbers of each --time-format become Unix seconds.
     "s": lambda seconds: seconds,
@@ -27,50 +27,50 @@ _DATES = [
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S%z", " %I:%M %p", " %I:%M:%S %p"]
 
 
-class Times:
+class TimeReader:
     """Reads the times of one file, which has one way to write a date."""
 
-    def __init__(self, time_format: str | None, numbers: Numbers) -> None:
+    def __init__(self, time_format: str | None, numbers: NumberReader) -> None:
         self._format, self._numbers = time_format, numbers
         self._readings = [[time_format]] if time_format else [[d + c for c in _CLOCKS] for d in _DATES]
         if not time_format:
             self._readings.insert(0, [ISO])
 
-    def read(self, batch: Batch, column: str) -> np.ndarray:
-        values = batch.plain(column)
+    def read(self, column: FileColumn) -> np.ndarray:
+        values = column.decoded()
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-            batch.require_filled(column, values.is_null())
+            column.require_filled(values.is_null())
             return _seconds(values)
         if self._format in UNITS or not (self._format or is_text(values)):
-            return self._read_numbers(batch, column)
+            return self._read_numbers(column)
         text = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
-        batch.require_filled(column, pc.is_in(pc.ascii_lower(text), pa.array(MISSING_NUMBERS)))
+        column.require_filled(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_NUMBERS)))
         if not self._format:
             if pc.match_substring_regex(text[:1], r"^-?\d+([.,]\d*)?([eE]\+?\d+)?$")[0].as_py():
-                return self._read_numbers(batch, column)
+                return self._read_numbers(column)
             for zone in (None, "UTC"):
                 with suppress(pa.ArrowInvalid):
                     return _seconds(text.cast(pa.timestamp("ns", zone)))
-        return self._read_dates(batch, column, text.dictionary_encode())
+        return self._read_dates(column, text.dictionary_encode())
 
-    def _read_numbers(self, batch: Batch, column: str) -> np.ndarray:
-        numbers = self._numbers.read(batch, column).astype(np.float64)
+    def _read_numbers(self, column: FileColumn) -> np.ndarray:
+        numbers = self._numbers.read(column).astype(np.float64)
         if self._format:
             return UNITS[self._format](numbers)
         if (odd := (numbers < PLAINLY_SECONDS[0]) | (numbers > PLAINLY_SECONDS[1])).any():
             index = int(odd.argmax())
             reason = "does not look like Unix seconds; say what it is with --time-format"
             examples = f"({', '.join(UNITS)}, or a pattern such as %Y%m%d)"
-            raise batch.refuse(index, column, f"{batch.columns[column][index]} {reason} {examples}")
+            raise column.refuse(index, f"{column.values[index]} {reason} {examples}")
         return numbers
 
-    def _read_dates(self, batch: Batch, column: str, text: pa.DictionaryArray) -> np.ndarray:
+    def _read_dates(self, column: FileColumn, text: pa.DictionaryArray) -> np.ndarray:
         """Drop the readings that a date rules out; those that are left must agree."""
         written, indices = text.dictionary.to_pylist(), text.indices.to_numpy()
 
         def refuse(position: int, reason: str) -> Exception:
             index = int((indices == position).argmax())
-            return batch.refuse(index, column, f"{shortened(written[position])} {reason}")
+            return column.refuse(index, f"{shortened(written[position])} {reason}")
 
         results = [_parse_while_possible(written, patterns) for patterns in self._readings]
         if (furthest := max(map(len, results))) < len(written):
