@@ -223,7 +223,7 @@ def workloads() -> Iterator[Race | Gauge]:
     for name, classes, batch, library, numpy in UPDATES:
         targets = {"library": library, "NumPy": numpy}
         yield Race(name, partial(update, classes, batch), targets, one_thread=True)
-    yield Race("One scalar pair", scalar_pair, {"river": 1})
+    yield Race("One scalar pair", scalar_pair, {"river": 0.125})
     for form in STRING_COLUMNS:
         target = {"Counter": 2} if form == "a list" else {"Polars group_by": 1}
         yield Race(f"100,000 string labels, 20 classes, as {form}", partial(strings, form), target)

@@ -85,9 +85,11 @@ class Encoding:
             encoder.class_axis != 0 and entries == pred.shape[:1] == encoder.rows[:1]
             for encoder in self.encoders
         )
-        self.can_count = (
-            bool(self.rows) and not plan.in_order and all(own.count_cells for own in self.encoders)
-        )
+        makers = [encoder.dense_counter for encoder in self.encoders if encoder.dense_counter]
+        may_be_dense = len(makers) == len(plan.parts) and not (plan.in_order or self.weighted or mask_shape)
+        self.dense_counters = [make() for make in makers if may_be_dense]
+        cells = max(layout.tables[0].cells for layout in self._layouts)
+        self.can_count = may_be_dense and max(2**14, 2 * cells) <= self.rows < 2**32
         self.may_be_one_hot = truth.shape == pred.shape and any(
             encoder.class_axis is None and len(encoder.rows) > 1 for encoder in self.encoders
         )

@@ -24,15 +24,15 @@ class Encoder(NamedTuple):
     """How one kind takes batches of one type and shape.
 
     `encode(truth, pred, log, at, extras)` writes each row's cell, or why it has none, from `at` on, and
-    returns the lowest. `explain(truth, pred, row, cell)` words the refusal of a row. `count_cells(truth,
-    pred)` gives the rows in each cell at once, or None if one is bad.
+    returns the lowest. `explain(truth, pred, row, cell)` words the refusal of a row. `dense_counter()`
+    gives a function of the truth and the prediction: the rows in each cell, or None if one is bad.
     """
 
     rows: Shape
     encode: Callable[[Any, Any, Log, int, Extras | None], int]
     explain: Callable[[Any, Any, int, int], InputError]
     log_type: LogType = LogType()
-    count_cells: Callable[[Any, Any], Array | None] | None = None
+    dense_counter: Callable[[], Callable[[Any, Any], Array | None]] | None = None
     class_axis: int | None = None  # Of `y_pred`, counted from 0; None if each of its values is a row.
     applies_mask: bool = False
 

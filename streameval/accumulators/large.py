@@ -27,8 +27,8 @@ def count_densely(
 ) -> bool:
     """False if a row is bad: the usual route then says which."""
     found = []
-    for encoder in encoding.encoders:
-        if encoder.count_cells is None or (counts := encoder.count_cells(truth, pred)) is None:
+    for count in encoding.dense_counters:
+        if (counts := count(truth, pred)) is None:
             return False
         found.append(counts)
     add_counts(counter, found, extras, encoding.has_sequences)

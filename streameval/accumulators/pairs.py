@@ -154,7 +154,7 @@ class Pairs:
         has_scores = self.width > 1 and not self.is_reduced
         block = max(1, scores_per_thread // self.width) if has_scores else _CONVERTED_AT_ONCE
         readers, rule = (self._read_truth, read_pred), self.labels.truth_rule
-        loop = RowLoop(encode_row, settings, rule, readers, self.rows, block, cells * can_count)
+        loop = RowLoop(encode_row, settings, rule, readers, self.rows, block)
 
         def explain(truth: Any, pred: Any, row: int, cell: int) -> InputError:
             (truth, pred), at = self._arranged(truth, pred), position_of(row, self.rows)
@@ -171,8 +171,8 @@ class Pairs:
             )
 
         encode = arranging(loop.encode_in_blocks if has_scores and rows > block else loop.encode)
-        count = arranging(loop.count) if can_count and max(2**14, 2 * cells) <= rows < 2**32 else None
-        return Encoder(self.rows, encode, explain, log_type, count, self.axis)
+        counter = (lambda: arranging(loop.counter(cells))) if can_count else None
+        return Encoder(self.rows, encode, explain, log_type, counter, self.axis)
 
 
 def _explain_scores(scale: Scale, otherwise: str, pred: Values, at: tuple[int, ...]) -> InputError:

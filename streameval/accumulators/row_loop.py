@@ -28,10 +28,7 @@ def kernels_for(encode_row: Any) -> tuple[Kernel, Kernel]:
 
 
 class RowLoop:
-    """For batches of one type, whose rows have this `shape`. A `block` of them is converted at a time.
-
-    `cells` is the size of the table that `count` fills, or 0 if it will never be called.
-    """
+    """For batches of one type, whose rows have this `shape`. A `block` of them is converted at a time."""
 
     def __init__(
         self,
@@ -41,19 +38,24 @@ class RowLoop:
         readers: tuple[Read, Read],
         shape: Shape,
         block: int,
-        cells: int,
     ) -> None:
         self._settings, self._rule, (self._read_truth, self._read_pred) = settings, rule, readers
-        self._shape, self._rows, self._block, self._cells = shape, math.prod(shape), block, cells
+        self._shape, self._rows, self._block, self._cells = shape, math.prod(shape), block, 0
         self._encoding, self._counting = kernels_for(encode_row)
-        self._run: Callable[..., int] = self._compile
+        self._run: Callable[..., int] = lambda *arguments: self._compile(*arguments)(*arguments)
+        self._run_count: Any = None
 
-    def _compile(self, truth: Array, pred: Array, *others: Any) -> int:
-        """The first call finds the machine code for its types, which are those of all later ones."""
-        if self._cells:  # Now, so that a later large batch does not wait for the compiler.
-            self._counting.entry(truth, pred, self._rule, self._settings, *[np.zeros(0, np.uint32)] * 2)
-        self._run = self._encoding.entry(truth, pred, *others)
-        return self._run(truth, pred, *others)
+    def _compile(self, *arguments: Any) -> Callable[..., int]:
+        """Both kernels at the first call, whatever its size. All later calls have the same types."""
+        if self._cells:
+            self._run_count = self._counting.entry(*arguments[:4], *[np.zeros(0, np.uint32)] * 2)
+        self._run = self._encoding.entry(*arguments)
+        return self._run
+
+    def counter(self, cells: int) -> Callable[[Any, Any], Array | None]:
+        """For a table of so many cells: the function that gives the rows in each, or None if one is bad."""
+        self._cells = cells
+        return self._count_all
 
     def encode(self, truth: Any, pred: Any, log: Log, at: int, _: Any) -> int:
         run, read_truth, read_pred = self._run, self._read_truth, self._read_pred
@@ -71,8 +73,7 @@ class RowLoop:
             array[at : at + self._rows] = written
         return lowest
 
-    def count(self, truth: Any, pred: Any) -> Array | None:
-        """The rows in each cell, or None if one is bad."""
+    def _count_all(self, truth: Any, pred: Any) -> Array | None:
         if self._rows <= self._block:
             return self._count([(0, truth, pred)])
         are_views = self._read_truth in VIEWS and self._read_pred in VIEWS
@@ -85,8 +86,10 @@ class RowLoop:
         counts = np.zeros(self._cells + 1, np.uint32)
         for _, truth, pred in found:
             arguments, size = self._read(truth, pred), len(counts) ** 2
+            if self._run_count is None:
+                self._compile(*arguments, (np.zeros(0, np.int64),), 0)
             joint = np.zeros(size * (size <= min(len(arguments[0]) // 6, _MOST_JOINT_CELLS)), np.uint32)
-            if self._counting(*arguments, counts, joint) < SKIPPED:
+            if self._run_count(*arguments, counts, joint) < SKIPPED:
                 return None
         return counts[:-1]
 

@@ -16,14 +16,17 @@ def _digest(*parts: bytes) -> str:
     return hashlib.blake2b(b"".join(parts), digest_size=8).hexdigest()
 
 
-_SOURCES = _digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+# These write machine code directly. What Python's kernels depend on is in each one's `identity`.
+_SOURCES = _digest(
+    *(Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("intrinsics", "jit", "simd"))
+)
 _ENVIRONMENT = sys.version, numba.__version__, MACHINE, _SOURCES
 
 
 def compile_cached(
     function: Any, name: str, identity: Any, signature: tuple[Any, ...], options: dict[str, Any]
-) -> tuple[Any, bool]:
-    """A dispatcher for one signature, and whether it had to be compiled."""
+) -> Any:
+    """A dispatcher for one signature, from the cache if its files are sound."""
     # Processes that cache two variants under one name at once can end up with each other's machine code.
     fields = [getattr(argument, "fields", ()) for argument in signature]
     variant = _digest(repr((identity, signature, fields, _ENVIRONMENT)).encode())
@@ -40,8 +43,8 @@ def compile_cached(
         if not dispatcher.stats.cache_hits:
             with contextlib.suppress(OSError):
                 write_atomically(seal, _seal_of(sorted(folder.glob(f"*_{variant}-*.nb[ic]"))))
-        return dispatcher, not dispatcher.stats.cache_hits
-    return numba.njit(signature, **options)(function), True
+        return dispatcher
+    return numba.njit(signature, **options)(function)
 
 
 def _seal_of(files: list[Path]) -> bytes:

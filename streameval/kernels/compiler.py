@@ -1,6 +1,8 @@
 """The decorators for kernels and their helpers."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -68,7 +70,7 @@ class Kernel:
         """The machine code for exactly these types. It does not check them, so it must get no others."""
         types = _types_of(arguments)
         if types not in self._entries:
-            with forks.loading:
+            with forks.loading, _collecting_afterwards():
                 jit = forks.import_late("streameval.kernels.jit")
                 earlier = None if self._dispatch is _not_compiled else self._dispatch
                 self._dispatch, self._entries[types] = jit.compile_kernel(self, arguments, earlier)
@@ -87,6 +89,22 @@ def kernel(*writes: str, sized_by: str = "") -> Callable[[Callable[..., Any]], K
     It releases the GIL if the array `sized_by`, by default the first, is long.
     """
     return lambda function: Kernel(function, writes, sized_by or function.__code__.co_varnames[0])
+
+
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Compiling leaves cycles that hold the callers' frames, and so the user's batch.
+
+    With the collector off they stay in its youngest generation, which is far cheaper to collect than all.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+        gc.collect(0)
 
 
 def _not_compiled(*_: Any) -> Any:

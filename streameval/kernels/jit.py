@@ -1,6 +1,5 @@
 """Hands a kernel and its helpers to numba."""
 
-import gc
 import importlib
 import types
 from collections.abc import Callable, Iterator
@@ -42,14 +41,12 @@ def compile_kernel(kernel: Kernel, arguments: tuple[Any, ...], dispatcher: Any) 
             source = _WITH_GIL_RELEASE.format(parameters=", ".join(names), sized_by=kernel.sized_by)
             exec(compile(source, __file__, "exec"), scope)
             identity = source, *_sources_of(kernel.function, kernel.helpers)
-            compiled, is_new = compile_cached(scope["run"], code.co_name, identity, signature, _OPTIONS)
+            compiled = compile_cached(scope["run"], code.co_name, identity, signature, _OPTIONS)
         if dispatcher is None:
             dispatcher = compiled
             dispatcher.disable_compile()  # It then raises TypeError for other types.
         else:
             add_overload(dispatcher, compiled.overloads[signature])
-        if is_new:
-            gc.collect()  # Compiling leaves cycles that hold the callers' frames, and so the user's batch.
     return dispatcher, dispatcher.get_overload(signature)
 
 

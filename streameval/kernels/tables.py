@@ -7,6 +7,13 @@ from streameval.kernels.rules import is_below
 @kernel("counts")
 def add_rows(cells: Array, counts: Array) -> None:
     """A cell outside the table, as a skipped row's is, adds nothing."""
+    if len(counts) <= 4:  # With so few cells, each addition would wait for the last one.
+        for cell in range(len(counts)):
+            rows = 0
+            for row in range(len(cells)):
+                rows += cells[row] == cell
+            counts[cell] += rows
+        return
     for row in range(len(cells)):
         inside = is_below(cells[row], len(counts))
         counts[uint64(cells[row] * inside)] += inside  # No branch, which a random mask would mispredict.

@@ -32,7 +32,7 @@ _NO_DISTRIBUTION = (
     " for independent labels, calibrate each one as two classes"
 )
 # Beside the true class: the cell in the second table; and the confidence, Brier score and log loss.
-_LOG_TYPE = LogType(((np.int64, ()), *[(np.float64, ())] * 3), rows=2**15)
+_LOG_TYPE = LogType(((np.int64, ()), *[(np.float64, ())] * 3))
 
 
 class Calibration(Accumulator[CalibrationSnapshot]):

@@ -133,16 +133,20 @@ class Part:
         return self.layout.steps is not None and self.layout.steps.by_group
 
     def new_log(self, kind: LogType, capacity: int, weighted: bool, timed: bool) -> Log:
-        """Every kernel that its rows will need is compiled now, so that no later call waits for one."""
         layout, log = self.layout, Log(self.layout, kind, capacity, self.indexes)
         if weighted:
             log.weights = np.empty(capacity)
         if timed and layout.steps and not layout.steps.by_rows:
             log.steps = np.empty(capacity, np.int64)
+        self._compile_kernels(log.arrays[1:], weighted)
+        return log
+
+    def _compile_kernels(self, columns: tuple[Array, ...], weighted: bool) -> None:
+        """All that such rows could come to need, so that no later call waits for the compiler."""
+        layout = self.layout
         for table, spec in zip(self.tables, layout.tables, strict=True):
             may_grow = layout.leading_axes or layout.max_labels or spec.cells > ALWAYS_DENSE_CELLS
-            table.compile_kernels(log.arrays[1:], weighted, bool(may_grow))
-        return log
+            table.compile_kernels(columns, weighted, bool(may_grow))
 
     def stage_log(self, log: Log, rows: slice, additions: Additions) -> list[Operation]:
         cells, window = log.arrays[0][rows], self.layout.steps
@@ -165,6 +169,8 @@ class Part:
 
     def stage_counts(self, counts: Array, step: int, group: int, bucket: int) -> list[Operation]:
         """For the number of rows in every cell of the only table. Learnt labels are 0, 1, 2 and so on."""
+        if not self._tables:
+            self._compile_kernels((), weighted=False)
         table, spec, slot = self.tables[0], self.layout.tables[0], self._slots_of(step, group, bucket)
         assert isinstance(slot, int)
         if not self.layout.max_labels:

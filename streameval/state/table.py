@@ -42,6 +42,8 @@ class Dense(NamedTuple):
     values: Array
 
     def block(self, slot: int) -> Array:
+        if len(self.slots) == 1:
+            return self.values
         size = len(self.values) // len(self.slots)
         start = (slot - self.slots.start) * size
         return self.values[start : start + size]
@@ -112,10 +114,6 @@ class Table:
         if weights is not None or (amounts is not None and amounts.shape[1] > 1):
             self.allow_weights()
         low, high = (slots, slots) if isinstance(slots, int) else extent(slots)
-        if low == high and not (self._is_weighted or sums) and math.prod(shape) <= 4 and len(cells) > 2**12:
-            # With so few cells, each addition would wait for the last one.
-            counts = [np.count_nonzero(cells == cell) for cell in range(math.prod(shape))]
-            return self.stage_block(low, shape, np.array(counts))
         dense = self._dense_for(low, high, shape, len(cells))
         if dense is None:
             positions = self.hashed_for(shape).interner.number(cells, np.atleast_1d(slots))
@@ -133,7 +131,8 @@ class Table:
     def stage_block(self, slot: int, shape: tuple[int, ...], counts: Array) -> list[Operation]:
         """For the number of rows in every cell of a slot."""
         if dense := self._dense_for(slot, slot, shape, len(counts)):
-            return [(np.add, dense.block(slot), counts[:, None], dense.block(slot))]
+            values = dense.block(slot)
+            return [(np.add, values, counts[:, None], values)]
         cells = counts.nonzero()[0]
         return self.stage(shape, Addition(cells, slot, amounts=counts[cells, None]))
 

@@ -33,7 +33,7 @@ def update(seed, size):
     rows = draw_rows(nesting, leaf, seed, size, form == "weighted")
     accumulator.update(**({name: own.tolist() for name, own in rows.items()} if form == "lists" else rows))
 
-update(0, 1)
+update(0, int(sys.argv[4]))
 assert compiled
 compiled.clear()
 for seed, size in enumerate([2, 300, *[1500] * 60, 40_000, 100_000 if form == "lists" else 1_200_000, 1]):
@@ -45,20 +45,21 @@ assert not compiled, compiled
 
 
 @pytest.mark.parametrize(
-    ("nesting", "leaf", "form"),
+    ("nesting", "leaf", "form", "first"),
     [
-        (0, "matrix", "arrays"),
-        (0, "sparse", "weighted"),
-        (0, "named", "lists"),
-        (2, "learnt-numbers", "lists"),
-        (0, "coarse-curves", "arrays"),
-        (3, "multilabel", "arrays"),
-        (4, "panel", "weighted"),
-        (5, "calibration", "arrays"),
+        (0, "matrix", "arrays", 1),
+        (0, "argmax", "arrays", 600_000),
+        (0, "sparse", "weighted", 1),
+        (0, "named", "lists", 20_000),
+        (2, "learnt-numbers", "lists", 1),
+        (0, "coarse-curves", "arrays", 1),
+        (3, "multilabel", "arrays", 1),
+        (4, "panel", "weighted", 1),
+        (5, "calibration", "arrays", 1),
     ],
 )
-def test_nothing_is_compiled_after_the_first_update(nesting, leaf, form):
-    done = run(ONE_TYPE_AT_EVERY_SIZE, nesting, leaf, form)
+def test_nothing_is_compiled_after_the_first_update(nesting, leaf, form, first):
+    done = run(ONE_TYPE_AT_EVERY_SIZE, nesting, leaf, form, first)
     assert done.returncode == 0, done.stderr
 
 
