@@ -16,7 +16,7 @@ from streameval.kernels.multilabel import IGNORED, TRUE_POSITIVE
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE, is_score
 from streameval.snapshots import CurvesSnapshot, Period
 from streameval.state.blocks import LARGE
-from streameval.state.budget import FEWEST_BINS
+from streameval.state.coarsening import FEWEST_BINS
 from streameval.state.entries import Entries, add_repeats, concatenate
 from streameval.state.layout import TableSpec
 from streameval.state.log import Log, LogType

@@ -51,9 +51,9 @@ def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Arra
 
 
 def average_precision(
-    negative: Array, positive: Array, mixed: Array, positive_rows: Array, lead: Array | float = 0.0
+    negative: Array, positive: Array, mixed: Array, positive_rows: Array, lead: Array
 ) -> Array:
-    """A tie takes the precision at its end; a `mixed` bin, that at its middle positive."""
+    """A tie takes the precision at its end; a `mixed` bin, that at its middle positive. See `roc_auc`."""
     tp = above(positive) + positive * np.where(mixed, 0.5 + 0.5 / np.maximum(positive_rows, 1), 1)
     fp = above(negative) + negative * np.where(mixed, 0.5 - lead, 1)
     return divide(add_up(positive * (tp / np.maximum(tp + fp, TINY))), add_up(positive))

@@ -113,7 +113,9 @@ class CurvesSnapshot(LabelledSnapshot):
     def average_precision(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """The mean, over positive rows, of the precision at their score."""
         return self._reduce(
-            lambda h: curves.average_precision(h.negative, h.positive, h.spread_out, h.rows[1], h.lead),
+            lambda h: curves.average_precision(
+                h.negative, h.positive, h.spread_out, h.rows[1], h.lead * h.well_filled
+            ),
             curves.average_precision_bounds,
             average,
             label,

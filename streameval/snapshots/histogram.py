@@ -11,6 +11,7 @@ from streameval.state.entries import Array, Entries, order_by, starts_of_runs, s
 from streameval.state.score_keys import FloatType, Scale, bin_edges
 
 _FEW_PAIRS = 1e-7  # If no bin holds this share of the positive-negative pairs, their order is worth no work.
+_MANY_ROWS = 32
 
 
 class BinGrid:
@@ -64,13 +65,18 @@ class BinGrid:
         if self.exact or (curves.shares(self.negative) * curves.shares(self.positive)).max() < _FEW_PAIRS:
             return 0.0
         _, _, key, shift = self.bins.coords
-        tilt = curves.tilt(self.rows)
-        if (shift < self._shift).any():
+        tilt = curves.tilt(self.rows) * self.well_filled
+        if (shift + 1 < self._shift).any():
             scale = np.ldexp(1.0, -self._shift)
             width = np.ldexp(scale, shift.astype(np.int32))
             centre = (key - self._key) * scale + width * (0.5 + width * tilt.take(self._slot))
             tilt = divide(self.spread(centre * self.bins.weight), self._weight, 0.5)
         return np.clip(tilt[1] - tilt[0], -0.5, 0.5) * self.spread_out
+
+    @lazy
+    def well_filled(self) -> Array:
+        """Whether each bin has enough rows to show a trend."""
+        return self.rows.sum(0) >= _MANY_ROWS
 
     def _by_bin(self, values: Array, empty: float) -> Array:
         """One value per occupied bin, by column and bin."""

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from streameval.state.coarsening import MaxBins
+from streameval.state.coarsening import FEWEST_BINS, MaxBins
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 from streameval.state.layout import Layout, TableSpec
-
-FEWEST_BINS = 16
 
 
 def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries) -> MaxBins:

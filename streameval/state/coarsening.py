@@ -20,6 +20,7 @@ import numpy as np
 from streameval.kernels.curves import NARROWEST, OCTAVE, distance_from_anchor
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 
+FEWEST_BINS = 16  # Unless the user asks for fewer.
 _CORE = OCTAVE + 4
 MaxBins = int | Callable[[Array], Array]  # One for all histograms, or by their first coordinates.
 
@@ -54,6 +55,9 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
     partings = np.empty(len(keys), np.int32)  # An entry and the one before it part at every lower shift.
     partings[1:] = _bit_lengths(keys[1:] ^ keys[:-1])
     partings[starts] = 64
+    if limits[0] < FEWEST_BINS:  # There would be more regions than bins.
+        held = np.maximum.reduceat(shifts, starts)
+        return _least_shifts(partings, sizes, held, np.arange(len(starts)), limits).repeat(sizes)
     precision = _bit_lengths(limits) - 6  # An octave of the core has at least 2 ** precision bins.
 
     narrowest = np.clip(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE, OCTAVE)
@@ -68,7 +72,7 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
     sizes, held, in_core = _sizes(edges, len(keys)), np.maximum.reduceat(shifts, edges), widths < _CORE
 
     pools = np.where(in_core, histogram, len(starts) + np.arange(len(edges)))
-    quotas = np.concatenate([limits, np.maximum(limits.take(histogram) // 4, 1)])
+    quotas = np.concatenate([limits, limits.take(histogram) // 4])
     needed = _least_shifts(partings, sizes, held, pools, quotas)
     widest = np.minimum(np.minimum(widths, OCTAVE) - precision.take(histogram), widths)
     needed = np.where(in_core, np.minimum(needed, widest), needed)

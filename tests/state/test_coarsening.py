@@ -41,10 +41,12 @@ def specified_bins(keys, max_bins, folded):
     even, bins = least_shift(keys, max_bins), Counter()
     for (width, _), own in itertools.groupby(sorted(keys), region_of):
         own = list(own)
-        if width < 56:
+        if max_bins < 16:
+            shift = even
+        elif width < 56:
             shift = min(core, width, min(width, 52) - precision)
         else:
-            shift = min(even, least_shift(own, max(max_bins // 4, 1)))
+            shift = min(even, least_shift(own, max_bins // 4))
         bins.update((key >> shift << shift, shift) for key in own)
     return bins
 
