@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # A variable, since a comma would end an argument of `call`.
 EXTRAS = cli,plot
-.PHONY: test-gpu bench-gpu demo demo-monitor test lint fuzz test-integrations bench
+.PHONY: test-gpu bench-gpu demo demo-monitor test lint fuzz test-integrations test-floors bench
 
 # $(call environment,FOLDER,PIP ARGUMENTS)
 define environment
@@ -24,6 +24,11 @@ endef
 	$(call environment,.venv-full,--editable ".[$(EXTRAS)]" --group integrations)
 .venv-full/bench: .venv-full/integrations
 	$(call environment,.venv-full,--group bench)
+# The lowest version that pyproject.toml allows of each dependency and extra, with whatever else the tests need.
+.venv-floors/floors: pyproject.toml
+	mkdir -p .venv-floors
+	$(PYTHON) .ci/floors.py > .venv-floors/requirements.txt
+	$(call environment,.venv-floors,--editable . --requirement .venv-floors/requirements.txt)
 .venv-gpu/gpu: pyproject.toml
 	$(call environment,.venv-gpu,--editable . --group gpu)
 
@@ -47,6 +52,10 @@ fuzz: .venv/fuzz
 test-integrations: .venv-full/integrations
 	.ci/system-packages
 	.venv-full/bin/python -m pytest -q tests/integrations
+
+test-floors: .venv-floors/floors
+	.ci/system-packages
+	.venv-floors/bin/python -m pytest -q tests
 
 bench: .venv-full/bench
 	.ci/system-packages

@@ -135,9 +135,14 @@ def store_read(classes: int) -> Iterator[list[Contender]]:
             return total
 
         yield [
-            Contender("streameval", partial(store.read, "eval"), matrix_of),
+            Contender("streameval", partial(first_read, store.location), matrix_of),
             Contender("unpickling torchmetrics states", unpickle_and_add, torch.Tensor.numpy),
         ]
+
+
+def first_read(location: str) -> Any:
+    """By a new `Store`, since one that has read before fetches only what is new."""
+    return se.Store(location).read("eval")
 
 
 def median_seconds(run: Callable[[], object]) -> float:
@@ -152,7 +157,7 @@ def read_scaling() -> tuple[str, bool]:
             for writer in range(writers):
                 store.write("eval", matrix, writer=writer)
             assert store.read("eval").compute().count == 5000 * writers
-            each[writers] = median_seconds(partial(store.read, "eval")) / writers
+            each[writers] = median_seconds(partial(first_read, folder)) / writers
     figure = ", ".join(f"{duration(seconds)} at {writers:,}" for writers, seconds in each.items())
     return figure, each[10_000] <= 1.5 * each[100]
 

@@ -39,7 +39,7 @@ groups:
         annotations:
           summary: "{{ $labels.name }} has no rows in its window"
 
-      # A killed writer's key stays for good, so this one clears itself after an hour.
+      # A killed writer is listed for up to a day, so this one clears itself after an hour.
       - alert: WriterSilent
         expr: streameval_writer_age_seconds{state="running"} > 60 < 3600
         labels:
@@ -55,13 +55,27 @@ groups:
         annotations:
           summary: "nothing has written {{ $labels.name }} for five minutes"
 
+      - alert: ClockAhead
+        expr: streameval_writer_clock_ahead_seconds > 60
+        labels:
+          severity: warning
+        annotations:
+          summary: "the clock of {{ $labels.writer }} is ahead, so its rows count late"
+
+      - alert: KeysWereLost
+        expr: streameval_restored_writers > streameval_restored_writers offset 1h
+        labels:
+          severity: critical
+        annotations:
+          summary: "keys of {{ $labels.name }} were removed, and only running writers restored theirs"
+
       - alert: NameUnreadable
         expr: streameval_read_success == 0 unless on (job, instance) streameval_store_up == 0
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.name }} is damaged, or its writers' settings differ"
+          summary: "{{ $labels.name }} is damaged, or has lost keys"
 
       - alert: StoreDown
         expr: streameval_store_up == 0 or up{job="streameval"} == 0

@@ -6,6 +6,7 @@ from typing import Any
 
 from streameval.accumulators import settings
 from streameval.accumulators.base import Accumulator, merge
+from streameval.state.tally import as_of as as_of
 
 
 def settings_digest(accumulator: Accumulator[Any]) -> str:

@@ -12,6 +12,7 @@ from streameval.cli.failures import BAD_INPUT, Failure, one_line
 from streameval.cli.merge import merge
 from streameval.cli.serve import serve
 from streameval.cli.show import show
+from streameval.cli.store import store
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # As shells report the signals; 1 would read as a failed gate.
 
@@ -52,3 +53,4 @@ app.add_command(evaluate)
 app.add_command(show)
 app.add_command(merge)
 app.add_command(serve)
+app.add_command(store)

@@ -8,8 +8,10 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import urlencode
 
+from streameval.accumulators.versions import window_members
+from streameval.cli.failures import printable
 from streameval.durations import to_microseconds, to_text
-from streameval.integrations._poller import Poll, Reading, by_urgency, state_of
+from streameval.integrations._poller import Poll, Reading, by_urgency
 from streameval.reports import charts, contents, html
 from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, cell, words
 from streameval.snapshots import Series, Snapshot, walk
@@ -17,13 +19,15 @@ from streameval.store import Writer
 
 MAX_POINTS = 60  # In a chart over time; each interval may take thousands of resamples.
 MAX_WRITERS = 20
-SILENT_AFTER = 60  # Seconds.
+
+StepsByMember = dict[tuple[str, ...], list[Snapshot]]
 
 HEAD = """<script defer src="static/refresh.js"></script><style>
 h1{margin-bottom:2px}
-h1,.where,.problem{overflow-wrap:anywhere}
+h1,.where,.problem,.remark{overflow-wrap:anywhere}
 .where{margin:0 0 14px;font-size:13px;opacity:.72}
 .problem{border-left:4px solid #d33;background:#d332;padding:10px 14px;font-size:14px}
+.remark{border-left:4px solid #d90;background:#d902;padding:10px 14px;font-size:14px}
 #offline:not([hidden])+main{opacity:.4}
 nav{display:flex;flex-wrap:wrap;gap:8px;margin-bottom:16px;max-height:200px;overflow-y:auto;font-size:14px}
 nav a{color:inherit;text-decoration:none;border:1px solid #8884;border-radius:6px;padding:5px 12px}
@@ -48,6 +52,7 @@ def render(location: str, poll: Poll, name: str | None) -> str:
         reading = poll.readings[name]
         if reading.error:
             parts.append(_problem(f"This name cannot be read: {reading.error}"))
+        parts += [f'<p class="remark">{escape(printable(remark))}</p>' for remark in reading.remarks]
         parts.append(html.render([*_report(reading), *_writers(reading.writers)]))
     elif not poll.error:
         under = "here" if name is None else f"as {words(name)}"
@@ -76,16 +81,14 @@ def _report(reading: Reading) -> Iterator[ReportBlock]:
         return
     if not snapshot.count and not accumulator.is_empty:
         yield Note("No row is in the span that ends now. “streameval show --end latest” reads older ones.")
-    recent: list[Snapshot] = []
-    whole = recent
-    if accumulator.windowed:
-        try:
-            series = accumulator.series("occupied")
-        except ValueError:
-            yield Note("The windows have different steps, so there is no series.")
-        else:
-            recent = list(series[-MAX_POINTS:])
-            whole = recent if len(series) <= MAX_POINTS else _pooled(accumulator, series)
+    recent: StepsByMember = defaultdict(list)
+    whole: StepsByMember = defaultdict(list)
+    for path in window_members(accumulator):
+        window = accumulator.member(path) if path else accumulator
+        series = window.series("occupied")
+        latest = list(series[-MAX_POINTS:])
+        recent |= _by_member(latest, path)
+        whole |= _by_member(latest if len(series) <= MAX_POINTS else _pooled(window, series), path)
     yield from _sections(snapshot, recent, whole)
 
 
@@ -96,27 +99,26 @@ def _pooled(accumulator: Any, series: Series) -> list[Snapshot]:
     return [accumulator.compute(span, last.end - back * span) for back in range(len(series) // steps)][::-1]
 
 
-def _sections(snapshot: Snapshot, recent: list[Snapshot], whole: list[Snapshot]) -> Iterator[ReportBlock]:
+def _sections(snapshot: Snapshot, recent: StepsByMember, whole: StepsByMember) -> Iterator[ReportBlock]:
     """A section for each member, and one for each grouping."""
-    recent_steps, whole_steps = _by_member(recent), _by_member(whole)
     for member in walk(snapshot):
         titles = [words(name) for name in member.path]
         if not member.grouped:
             if titles:
                 yield Heading(" / ".join(titles))
-            yield from _section(member.snapshot, recent_steps[member.path], whole_steps[member.path])
+            yield from _section(member.snapshot, recent[member.path], whole[member.path])
         elif member.snapshot.count:
             yield Heading(" / ".join([*titles, "By group"]))
             blocks = contents.report(member.snapshot, True)
             yield from takewhile(lambda block: not isinstance(block, Heading), blocks)
 
 
-def _by_member(steps: list[Snapshot]) -> dict[tuple[str, ...], list[Snapshot]]:
-    found = defaultdict(list)
+def _by_member(steps: list[Snapshot], window_path: str) -> StepsByMember:
+    found, prefix = defaultdict(list), tuple(filter(None, window_path.split("/")))
     for step in steps:
         for member in walk(step):
             if not member.grouped:
-                found[member.path].append(member.snapshot)
+                found[prefix + member.path].append(member.snapshot)
     return found
 
 
@@ -136,7 +138,7 @@ def _section(snapshot: Snapshot, recent: list[Any], whole: list[Any]) -> Iterato
 
 def _writers(writers: Sequence[Writer]) -> Iterator[ReportBlock]:
     def state(writer: Writer) -> str:
-        return "silent" if not writer.closed and writer.age > SILENT_AFTER else state_of(writer)
+        return "silent" if writer.silent else writer.state
 
     if not writers:
         return

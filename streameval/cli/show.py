@@ -17,6 +17,8 @@ from streameval.cli.sources import open_source
 @click.command()
 @click.argument("source")
 @click.option("--name", metavar="NAME", help="Which of a store's names to read.")
+@click.option("--version", metavar="ID", help="Which of that name's versions to read.  [default: latest]")
+@click.option("--writer", metavar="ID", help="Read only this writer.")
 @output_options
 @click.option("--series", is_flag=True, help="Add a window's steps, one a row.")
 @click.option("--watch", is_flag=True, help="Read and report again until interrupted.")
@@ -27,14 +29,23 @@ from streameval.cli.sources import open_source
     metavar="SECONDS",
     help="The pause of --watch.  [default: 2]",
 )
-def show(source: str, name: str | None, watch: bool, every: float, **options: Any) -> int:
+def show(
+    source: str,
+    name: str | None,
+    version: str | None,
+    writer: str | None,
+    watch: bool,
+    every: float,
+    **options: Any,
+) -> int:
     """Report on a state file, or on a store's folder or URL."""
     output = Output(**options)
     check_paths([source] if os.path.isfile(source) else [], output.html)
-    read = open_source(source, name)
+    read = open_source(source, name, version, writer)
     if watch:
         _watch(source, read, output, every)
-    return output.report(read())
+    accumulator, remarks = read()
+    return output.report(accumulator, notes=remarks)
 
 
 def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
@@ -42,11 +53,11 @@ def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -
         raise Failure("--require sets an exit status and --watch never exits; use one of them")
     while True:
         try:
-            accumulator = read()
+            accumulator, remarks = read()
         except (Failure, KeyError, OSError, ValueError) as error:  # An outage may pass.
             line = one_line(error, [source])
             click.clear()
             click.echo(to_json({"error": line}) if output.as_json else f"streameval: {line}")
         else:
-            output.report(accumulator, refresh=True)
+            output.report(accumulator, notes=remarks, refresh=True)
         time.sleep(every)

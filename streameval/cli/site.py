@@ -13,7 +13,8 @@ from werkzeug.exceptions import HTTPException
 from streameval.cli import page
 from streameval.cli.failures import shortened
 from streameval.cli.json_text import to_document, to_json
-from streameval.integrations._poller import Poll, Poller, Reading, state_of
+from streameval.cli.store import inventory
+from streameval.integrations._poller import Poll, Poller, Reading
 from streameval.integrations.prometheus import store_families
 
 HEADERS = {
@@ -100,8 +101,9 @@ def _document(location: str, poll: Poll, name: str | None) -> dict[str, Any]:
 
 
 def _of_name(reading: Reading, in_full: bool) -> dict[str, Any]:
-    writers = [{"id": each.id, "state": state_of(each), "age": each.age} for each in reading.writers]
-    document: dict[str, Any] = {"error": reading.error, "writers": writers}
+    document = {"error": reading.error, "notes": reading.remarks} | inventory(
+        reading.writers, reading.versions
+    )
     if (snapshot := reading.snapshot) is None:
         return document
     if in_full:

@@ -11,9 +11,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from streameval import Accumulator
+from streameval.accumulators.polling import NearestSpan
 from streameval.durations import to_timedelta
 from streameval.snapshots import Snapshot
-from streameval.store import Store, Writer
+from streameval.store import Store, Version, Writer
 
 FRESH_FOR = 1.0  # Seconds for which one read of a store answers everybody.
 PATIENCE = 3.0  # How long callers wait for a read before they get the last one; Prometheus waits ten.
@@ -29,6 +30,8 @@ class Reading(NamedTuple):
     snapshot: Snapshot | None = None
     writers: Sequence[Writer] = ()
     error: str | None = None
+    versions: Sequence[Version] = ()  # The last is the one that was read.
+    remarks: Sequence[str] = ()
 
 
 class Poll(NamedTuple):
@@ -37,26 +40,20 @@ class Poll(NamedTuple):
     error: str | None = None  # The store as a whole has failed.
 
 
-def state_of(writer: Writer) -> str:
-    if writer.folded:
-        return "compacted"
-    return "shard" if writer.shard else "closed" if writer.closed else "running"
-
-
 def by_urgency(writers: Sequence[Writer]) -> list[Writer]:
     """Running writers first, and of those the latest to write, so that the long dead crowd out nobody."""
     return sorted(writers, key=lambda writer: (writer.closed, writer.age))
 
 
 def checked_span(span: Any) -> Any:
-    """Refuse now what no window could take. Whether it fits a window is known once that is read."""
+    """Refuse now what no window could take."""
     if span is not None and not (isinstance(span, Integral) and int(span) > 0):
         to_timedelta(span, "span")
     return span
 
 
-def reading_of(accumulator: Accumulator[Any], span: Any, writers: Sequence[Writer] = ()) -> Reading:
-    return Reading(accumulator, accumulator.compute(span if accumulator.windowed else None), writers)
+def reading_of(accumulator: Accumulator[Any], span: Any) -> Reading:
+    return Reading(accumulator, accumulator.compute(span if accumulator.windowed else None))
 
 
 class Poller:
@@ -69,7 +66,8 @@ class Poller:
         span: Any = None,
         describe: Callable[[Exception], str] = str,
     ) -> None:
-        self.store, self._span, self._name, self._describe = store, checked_span(span), name, describe
+        self.store, self._name, self._describe = store, name, describe
+        self._span = None if span is None else NearestSpan(checked_span(span))  # Names differ in their steps.
         self._lock = threading.Lock()
         self._reader = threading.Thread()
         self._started = self._advanced = self._finished = -math.inf
@@ -90,9 +88,10 @@ class Poller:
 
     def _refresh(self) -> None:
         try:
-            poll = Poll(
-                datetime.now(UTC), {name: each for name in self._names() if (each := self._read(name))}
-            )
+            began = datetime.now(UTC)
+            poll = Poll(began, {name: each for name in self._names() if (each := self._read(name))})
+            if not any(reading.writers for reading in poll.readings.values()):
+                self.store.names()  # Raises if the store has been emptied.
         except Exception as error:
             poll = self._outage(self._describe(error))
         known = _complaints(self._last) if self._last else []
@@ -105,16 +104,19 @@ class Poller:
         location = self.store.location
         if "://" not in location and not os.path.isdir(location):  # To a store, it is merely empty.
             raise OSError(f"the folder {location} does not exist")
-        return self.store.names() if self._name is None else [self._name]
+        names = self.store.possible_names()
+        return names if self._name is None else [self._name]
 
     def _read(self, name: str) -> Reading | None:
         self._advanced = time.monotonic()
         writers: list[Writer] = []
         try:
-            writers = self.store.writers(name)
-            if not writers:  # Deleted since it was listed, or asked for by name.
+            catalog = self.store.catalog(name)
+            if not catalog:  # Deleted since it was listed, or asked for by name.
                 return None if self._name is None else Reading(error="nothing has been written to it")
-            return reading_of(self.store.read(name), self._span, writers)
+            writers = catalog.writers
+            reading = reading_of(catalog.read("latest"), self._span)
+            return reading._replace(writers=writers, versions=catalog.versions, remarks=catalog.remarks())
         except Exception as error:
             if isinstance(error, OSError):
                 self._names()  # If the whole store is gone, do not wait for each name to time out.

@@ -20,10 +20,9 @@ from streameval.integrations._poller import (
     checked_span,
     log,
     reading_of,
-    state_of,
 )
 from streameval.snapshots import GroupedSnapshot, PerClassSnapshot, Snapshot, walk
-from streameval.store import Store, Writer
+from streameval.store import Store, Version, Writer
 
 MAX_SERIES = 1000
 ROWS = "The rows that the values rest on."
@@ -127,7 +126,7 @@ def _success(name: str, worked: bool) -> Sample:
 
 def _of_name(name: str, reading: Reading, max_series: int) -> Iterator[Sample]:
     yield _success(name, reading.error is None)
-    parts = list(_of_writers(reading.writers))
+    parts = [*_of_writers(reading.writers), *_of_versions(reading.versions)]
     if reading.snapshot is not None:
         # A shard that is written again may hold fewer rows, and Prometheus would take that for a restart.
         parts += _of_snapshot(reading.snapshot, not any(writer.shard for writer in reading.writers))
@@ -153,14 +152,36 @@ def _of_writers(writers: Sequence[Writer]) -> Iterator[Sample | Detail]:
         return
     newest = min(writer.age for writer in writers)
     yield Sample("last_write_age_seconds", "The time since any writer last wrote.", {}, newest)
-    for state, count in {"running": 0, **Counter(map(state_of, writers))}.items():
-        yield Sample("writers", "The keys of this name in the store.", {"state": state}, count)
+    for state, count in {"running": 0, **Counter(writer.state for writer in writers)}.items():
+        yield Sample("writers", "The writers of this name in the store.", {"state": state}, count)
+    restored = sum(writer.restored for writer in writers)
+    yield Sample(
+        "restored_writers", "The writers that found their keys removed, and wrote them again.", {}, restored
+    )
+
+    def ahead(writer: Writer) -> Iterator[Sample]:
+        help = "How far this writer's clock is ahead of the store's."
+        yield Sample("writer_clock_ahead_seconds", help, {"writer": writer.id}, writer.ahead)
 
     def age(writer: Writer) -> Iterator[Sample]:
-        labels = {"writer": writer.id, "state": state_of(writer)}
+        labels = {"writer": writer.id, "state": writer.state}
         yield Sample("writer_age_seconds", "The time since this writer last wrote.", labels, writer.age)
 
     yield Detail(by_urgency(writers), 1, age)
+    yield Detail([writer for writer in by_urgency(writers) if writer.ahead], 1, ahead)
+
+
+def _of_versions(versions: Sequence[Version]) -> Iterator[Sample | Detail]:
+    def last_rows(version: Version) -> Iterator[Sample]:
+        labels = {"version": version.id, "shown": str(version is versions[-1]).lower()}
+        help = "When this version of the settings last gained rows."
+        yield Sample("version_last_rows_timestamp_seconds", help, labels, version.last.timestamp())
+
+    if versions:
+        yield Sample(
+            "versions", "The different settings that hold rows; only the newest is shown.", {}, len(versions)
+        )
+        yield Detail(versions[::-1], 1, last_rows)
 
 
 def _of_snapshot(whole: Snapshot, rows_stay: bool) -> Iterator[Sample | Detail]:

@@ -1,77 +1,74 @@
-"""A thread that keeps one accumulator's key up to date, through outages, forks and exit."""
+"""The threads that keep one accumulator's rows flowing to a store, through outages, forks and signals."""
 
-import atexit
 import logging
-import multiprocessing.util
 import os
 import secrets
 import socket
 import threading
-import weakref
-from contextlib import ExitStack
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from datetime import timedelta
-from typing import Self
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, Self
 
 from streameval.accumulators import Accumulator
+from streameval.accumulators.versions import can_merge
 from streameval.durations import to_timedelta
+from streameval.store import compaction, shutdown
 from streameval.store.ledger import Ledger
-from streameval.store.records import Record
+from streameval.store.sender import Sender
 
 FIRST_WRITE_PATIENCE = 3  # Seconds that `publish` waits for a store that does not answer.
+UPKEEP_EVERY = 600  # Seconds.
 
 log = logging.getLogger("streameval.store")
-_unfinished: set["Publisher"] = set()
 
 
 class Publisher:
-    """What `Store.publish` returns: a context manager that closes on leaving."""
+    """What `Store.publish` returns: a context manager that closes on leaving.
 
-    def __init__(self, ledger: Ledger, accumulator: Accumulator, every: str | timedelta) -> None:
+    A signal handler may call `flush` or `close` while its thread holds any lock. So callers take the new
+    rows themselves, and then wait only for the sending thread, which neither touches the accumulator nor
+    logs. A second thread is the caller that flushes on time.
+    """
+
+    def __init__(self, ledger: Ledger, accumulator: Accumulator[Any], every: str | timedelta) -> None:
         self._ledger, self._accumulator = ledger, accumulator
         self._every = to_timedelta(every, "every").total_seconds()
         with ExitStack() as hold:
-            hold.enter_context(accumulator.published())
+            self._unpublished = hold.enter_context(accumulator.published())
             if not accumulator.is_empty:
                 raise ValueError(
                     "publish needs an empty accumulator: these counts may have been published before, and"
                     " would be counted twice. Publish before the first update, or save them with `write`"
                 )
             self._hold = hold.pop_all()
-        self._last: Record | None = None
-        self._start(silent=False)
-        _unfinished.add(self)
-        # The name is then readable at once, and no fork comes while the thread is importing a client.
+        self._template, self._closing = accumulator.empty_copy(), False
+        self._start(announce=True)
+        shutdown.register(self)
+        # The name is then readable at once, and no fork comes while a thread is importing a client.
         self._tried.wait(FIRST_WRITE_PATIENCE)
 
-    def _start(self, *, silent: bool) -> None:
+    def _start(self, *, announce: bool) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(6)}"
-        self._silent = silent  # Most forks, such as a data loader's, never count, and should leave no key.
-        self._failing = False
-        self._lock = threading.Lock()
-        self._tried, self._finished = threading.Event(), threading.Event()
-        threading.Thread(target=self._run, name="streameval-publisher", daemon=True).start()
+        template = self._template.empty_copy()
+        self._sender = Sender(self._ledger, self.id, template, self._every, announce=announce)
+        self._taken: list[Accumulator[Any]] = []
+        self._tasks: SimpleQueue[tuple[Callable[[], None], SimpleQueue[Exception | None]]] = SimpleQueue()
+        self._stop: SimpleQueue[None] = SimpleQueue()
+        self._tried, self._failing, self._last_upkeep = threading.Event(), False, 0.0
+        for name, work in ("sender", self._keep_sending), ("publisher", self._keep_flushing):
+            threading.Thread(target=work, name=f"streameval-{name}", daemon=True).start()
 
     def flush(self) -> None:
         """Publish now. Raises `OSError` if the store cannot be written."""
-        with self._lock:
-            if self._finished.is_set():
-                return
-            if not self._silent or (self._last is None and not self._accumulator.is_empty):
-                self._silent = False
-                self._ledger.put(self._last or Record.now(self.id, "running", self._accumulator.to_bytes()))
-            if self._last:
-                self._finished.set()
-                _unfinished.discard(self)
+        self._publish(closing=False)
 
     def close(self) -> None:
         """Publish for the last time. On an `OSError` the counts are kept, and tried again until exit."""
-        with self._lock:
-            if self._last is None:
-                # Fixed for good: a write that seems to fail may have arrived, and been compacted.
-                self._silent = self._silent and self._accumulator.is_empty
-                self._last = Record.now(self.id, "closed", self._accumulator.to_bytes())
-                self._hold.close()
-        self.flush()
+        self._close(patience=None)
 
     def __enter__(self) -> Self:
         return self
@@ -82,56 +79,98 @@ class Publisher:
     def __repr__(self) -> str:
         return f"<Publisher {self.id} of {self._ledger.name!r} at {self._ledger.backend.location}>"
 
-    def _run(self) -> None:
-        self._try_flush()
-        self._tried.set()
-        while not self._finished.wait(self._every):
+    def _close(self, patience: float | None) -> None:
+        try:
+            self._publish(closing=True, patience=patience)
+        finally:
+            if self._closing:
+                self._hold.close()
+
+    def _publish(self, *, closing: bool, patience: float | None = None) -> None:
+        if self._sender.finished:
+            return
+        outcome: SimpleQueue[Exception | None] = SimpleQueue()
+        self._tasks.put((partial(self._send, None if self._closing else self._take(), closing), outcome))
+        # The sending thread ends once it has finished, perhaps without having seen this task.
+        try:
+            error = None if self._sender.finished else outcome.get(timeout=patience)
+        except Empty:
+            raise TimeoutError(f"the store has not answered for {patience:.0f} s") from None
+        with suppress(IndexError):
+            while True:
+                log.warning("%r %s", self, self._sender.warnings.pop(0))
+        if error:
+            raise error
+
+    def _take(self) -> Accumulator[Any] | None:
+        """Hands the new rows over. In a signal handler that interrupted an update, can only return them."""
+        if not can_merge(self._template):
+            self._taken.append(self._accumulator.copy())
+            return None
+        try:
+            self._unpublished.take(self._taken)
+        except RuntimeError:
+            return self._unpublished.peek()
+        return None
+
+    def _send(self, untaken: Accumulator[Any] | None, closing: bool) -> None:
+        if not self._closing:  # Later rows are not published, and may repeat `untaken`.
+            while self._taken:
+                self._sender.add(self._taken[0])
+                del self._taken[0]
+            if untaken is not None and not closing:
+                return self._sender.send_preview(untaken)
+            if untaken is not None:
+                self._sender.add(untaken)
+            self._closing = closing
+        return self._sender.send(closing=self._closing)
+
+    def _keep_sending(self) -> None:
+        while not self._sender.finished or not self._tasks.empty():
+            task, outcome = self._tasks.get()
+            try:
+                task()
+                outcome.put(None)
+            except Exception as error:
+                outcome.put(error)
+        shutdown.unregister(self)
+        self._stop.put(None)
+
+    def _keep_flushing(self) -> None:
+        while not self._sender.finished:
             self._try_flush()
+            self._tried.set()
+            with suppress(Empty):
+                self._stop.get(timeout=self._every)
 
     def _try_flush(self) -> None:
         try:
             self.flush()
         except Exception as error:
-            log.log(logging.DEBUG if self._failing else logging.WARNING, "%r will retry: %s", self, error)
+            if not self._sender.finished:
+                log.log(logging.DEBUG if self._failing else logging.WARNING, "%r will retry: %s", self, error)
             self._failing = True
-        else:
-            if self._failing:
-                log.warning("%r has caught up", self)
-            self._failing = False
+            return
+        if self._failing:
+            log.warning("%r has caught up", self)
+        self._failing = False
+        if self._sender.is_running and time.time() - self._last_upkeep > UPKEEP_EVERY:
+            self._last_upkeep = time.time()
+            try:
+                compaction.keep_up(self._ledger, self._sender.stem)
+            except Exception as error:
+                log.warning("%r could not compact: %s", self, error)
 
-    def _close_at_exit(self) -> None:
+    def close_at_exit(self, patience: float | None) -> None:
         try:
-            self.close()
+            self._close(patience)
         except Exception as error:
             log.error("%r lost what it counted since it last published: %s", self, error)
-            self._finished.set()
+            shutdown.unregister(self)
 
-
-def _close_all() -> None:
-    for publisher in list(_unfinished):
-        publisher._close_at_exit()
-
-
-def _restart_in_child() -> None:
-    for publisher in list(_unfinished):
-        if publisher._last is None:
-            publisher._start(silent=True)
-        else:  # The parent has closed it, and is the one to retry.
-            publisher._lock = threading.Lock()
-            publisher._finished = threading.Event()
-            publisher._finished.set()
-            _unfinished.discard(publisher)
-
-
-def _close_when_worker_ends(_: object = None) -> None:
-    """A forked `multiprocessing` worker skips `atexit`, but runs finalizers that it made itself."""
-    multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
-
-
-# Exit hooks run last to first, and weakref's, which its first use registers, closes clients' sessions.
-weakref.finalize(Publisher, lambda: None)
-atexit.register(_close_all)
-_close_when_worker_ends()
-multiprocessing.util.register_after_fork(Publisher, _close_when_worker_ends)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_in_child)
+    def restart_in_child(self) -> None:
+        if self._closing:  # The parent is the one to retry.
+            self._sender.finished = True
+            shutdown.unregister(self)
+        else:  # Most forks, such as a data loader's, never count, and should leave no key.
+            self._start(announce=False)

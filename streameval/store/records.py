@@ -1,63 +1,138 @@
-"""What a key is called and what it holds."""
+"""What a key holds, and its bytes in formats 1 and 2. docs/store-protocol.md specifies them."""
 
-import hashlib
-import re
+import operator
 import time
 import zlib
-from collections.abc import Iterable
-from typing import NamedTuple
-from urllib.parse import unquote
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import msgpack
 
-from streameval.errors import StateError
+from streameval.accumulators import Accumulator, from_bytes
+from streameval.accumulators.versions import can_merge, settings_digest
+from streameval.store.keys import stem_of
 
-FORMAT = 1
-LONGEST = 240  # Leaves room for a suffix within a file name's 255 bytes.
-
-
-def escape(text: str) -> str:
-    """Text as a file name that is no path and no pattern, and is distinct where case is ignored."""
-    return re.sub(r"[^a-z0-9_-]", lambda found: "%" + found[0].encode().hex("%").upper(), text)
+FORMAT = 2
+COMPACTED = "compacted"  # What a fold is called among the writers.
+REMEMBERED_FOR = 30 * 86_400  # Seconds for which a fold knows whose rows it has.
+FORMAT_1_EVERY = 20.0  # Format 1 does not say how often a publisher writes.
 
 
 class Record(NamedTuple):
     writer: str
-    role: str  # "shard" from `write`; "running" or "closed" from a publisher; "fold" from `compact`.
-    time: float
-    state: bytes
-    folded: tuple[str, ...] = ()  # The keys of all the publishers that a fold stands for.
+    time: float  # When it was made, by its writer's clock.
+    state: bytes = b""  # Empty in a heartbeat.
+    settings: str = ""  # States with the same text here merge.
+    since: float | None = None  # When the first of its rows were written; None if it has none.
+    closed: bool = True
+    every: float = 0.0  # Seconds between a publisher's writes.
+    incremental: bool = False  # Its publisher writes increments, so it can be folded without having closed.
+    restored: bool = False  # Its publisher found its keys removed, and wrote them again.
+    position: bytes = b""
 
     @classmethod
-    def now(cls, writer: str, role: str, state: bytes, folded: Iterable[str] = ()) -> "Record":
-        return cls(writer, role, time.time(), state, tuple(folded))
+    def of(cls, writer: str, accumulator: Accumulator[Any], **fields: Any) -> "Record":
+        now, settings = time.time(), settings_digest(accumulator)
+        if not can_merge(accumulator):  # Each writer is then a version of its own.
+            settings = f"{zlib.crc32(writer.encode()):08x}{settings[:4]}"
+        return cls(
+            writer, now, accumulator.to_bytes(), settings, None if accumulator.is_empty else now, **fields
+        )
 
-    @property
-    def key(self) -> str:
-        """The suffix keeps a shard from ever taking a publisher's key."""
-        key = escape(self.writer)
-        if len(key) > LONGEST:
-            key = f"{key[:160]}~{hashlib.sha256(key.encode()).hexdigest()}"
-        return key + (".shard" if self.role == "shard" else "")
-
-    def to_bytes(self) -> bytes:
-        body = msgpack.packb((FORMAT, *self))
-        return zlib.crc32(body).to_bytes(4, "little") + body
+    def to_bytes(self, key: str) -> bytes:
+        return _sealed(key, *self)
 
     @classmethod
     def from_bytes(cls, value: bytes, key: str) -> "Record":
-        body = memoryview(value)[4:]
-        try:
-            if zlib.crc32(body).to_bytes(4, "little") != value[:4]:
-                raise ValueError("its checksum is wrong")
-            version, *fields = msgpack.unpackb(body, use_list=False)
-            if version != FORMAT:
-                raise ValueError("a newer release wrote it")
-            if list(map(type, fields)) != [str, str, float, bytes, tuple]:
-                raise ValueError("it is not a record")
+        version, own_key, *fields = _unsealed(value)
+        if version == FORMAT:
             record = cls(*fields)
-            if record.key != key:
-                raise ValueError(f"it is a copy of {record.writer!r}")
-        except (ValueError, TypeError) as error:
-            raise StateError(f"{unquote(key.removesuffix('.shard'))!r} ({error})") from None
+        else:
+            record, role, _ = _from_format_1(own_key, *fields)
+            own_key = stem_of(record.writer) + ".shard" * (role == "shard")
+        if own_key != key:
+            raise ValueError(f"it is a copy of {record.writer!r}")
         return record
+
+
+class Mark(NamedTuple):
+    """That a fold has one publisher's increments, from the first up to `number`."""
+
+    number: int
+    time: float  # When they were folded, by the store's clock.
+    settings: str  # Empty once the rows have been deleted.
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The sum of publishers that have ended."""
+
+    time: float  # By the store's clock.
+    sums: tuple[Record, ...]  # One for each of the settings that it holds.
+    forgotten: Mapping[str, int]  # For each of those, how many publishers no longer have a mark.
+    packed_marks: (
+        bytes  # Thousands of marks take longer to unpack than a small state, and few reads need them.
+    )
+
+    @cached_property
+    def marks(self) -> dict[str, Mark]:
+        return {stem: Mark(*mark) for stem, mark in msgpack.unpackb(self.packed_marks).items()}
+
+    @classmethod
+    def of(
+        cls, now: float, sums: tuple[Record, ...], forgotten: Mapping[str, int], marks: Mapping[str, Mark]
+    ) -> "Fold":
+        return cls(now, sums, forgotten, msgpack.packb(marks))
+
+    def to_bytes(self, key: str) -> bytes:
+        return _sealed(key, self.time, self.sums, self.forgotten, self.packed_marks)
+
+    @classmethod
+    def from_bytes(cls, value: bytes, key: str) -> "Fold":
+        version, *fields = _unsealed(value)
+        if version == FORMAT:
+            _, now, sums, forgotten, marks = fields
+            return cls(now, tuple(Record(*each) for each in sums), forgotten, marks)
+        record, _, folded = _from_format_1(*fields)
+        marks = dict.fromkeys(folded, Mark(1, record.time, record.settings))
+        return cls.of(record.time, (record._replace(writer=COMPACTED),), {}, marks)
+
+
+def pack_position(position: object) -> bytes:
+    if position is None:
+        return b""
+    try:
+        packed = msgpack.packb(position, default=operator.index)
+        if unpack_position(packed) == position:
+            return packed
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"position= is a number, text or bytes, or lists and dicts of those, not {position!r}")
+
+
+def unpack_position(packed: bytes) -> Any:
+    return msgpack.unpackb(packed, strict_map_key=False) if packed else None
+
+
+def _from_format_1(
+    writer: str, role: str, made: float, state: bytes, folded: tuple[str, ...]
+) -> tuple[Record, str, tuple[str, ...]]:
+    record = Record.of(writer, from_bytes(state), closed=role != "running", every=FORMAT_1_EVERY)
+    return record._replace(time=made, since=record.since and made), role, folded
+
+
+def _sealed(*fields: object) -> bytes:
+    body = msgpack.packb((FORMAT, *fields))
+    return zlib.crc32(body).to_bytes(4, "little") + body
+
+
+def _unsealed(value: bytes) -> tuple[Any, ...]:
+    body = memoryview(value)[4:]
+    if zlib.crc32(body).to_bytes(4, "little") != value[:4]:
+        raise ValueError("its checksum is wrong")
+    fields = msgpack.unpackb(body, use_list=False)
+    if fields[0] not in (1, FORMAT):
+        raise ValueError("a newer release wrote it")
+    return fields

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from html import unescape
@@ -192,7 +193,7 @@ def test_writers_and_their_ages(store, clock):
         pass
     store.compact("m")
     clock.now += 100
-    with store.publish("m", se.ConfusionMatrix(), every="1h") as running:
+    with store.publish("m", se.ConfusionMatrix(), every="20s") as running:
         clock.now += 70
         store.write("m", counted(), writer="compacted")
         clock.now += 5
@@ -205,21 +206,73 @@ def test_writers_and_their_ages(store, clock):
 
 
 def test_a_damaged_name_leaves_the_others_served(store, tmp_path, caplog):
-    for name in "damaged", "fine", "mixed":
+    for name in "damaged", "fine":
         store.write(name, counted(), writer="w")
-    store.write("mixed", se.ConfusionMatrix(2), writer="other")
-    (tmp_path / "store/damaged.writers/w.shard").write_bytes(b"junk")
+    next((tmp_path / "store/damaged.writers").iterdir()).write_bytes(b"junk")
     client = client_of(store)
     scrape = Scrape(client.get("/metrics").text)
-    assert scrape.by("name", "read_success") == {"damaged": 0, "fine": 1, "mixed": 0}
+    assert scrape.by("name", "read_success") == {"damaged": 0, "fine": 1}
     assert scrape.by("name", "accuracy") == {"fine": 7 / 9}
     assert scrape("store_up") == 1
     assert "checksum" in client.get("/?name=damaged").text
     assert "0.7778" in client.get("/?name=fine").text
-    assert "'other'" in client.get("/json").json["names"]["mixed"]["error"]
     statuses = [client.get(f"/json?name={name}").status_code for name in ("fine", "damaged", "absent")]
     assert statuses == [200, 503, 404]
-    assert len(caplog.records) == 2  # Once each, not at every read.
+    assert len(caplog.records) == 1  # Once, not at every read.
+
+
+def test_the_newest_version_is_served_and_the_others_are_listed(store):
+    for writer, threshold in ("old", 0.5), ("new", 0.7):
+        store.write("m", counted(se.ConfusionMatrix(threshold=threshold), [1], [0.6]), writer=writer)
+    store.write("m", se.ConfusionMatrix(threshold=0.9), writer="canary")
+    (old, new), client = store.versions("m"), client_of(store)
+    scrape = Scrape(client.get("/metrics").text)
+    assert (scrape("read_success"), scrape("accuracy"), scrape("versions")) == (1, 0, 2)
+    assert list(scrape.by("version", "version_last_rows_timestamp_seconds", shown="true")) == [new.id]
+    document = client.get("/json?name=m").json
+    assert [version["writers"] for version in document["versions"]] == [["old"], ["new"]]
+    for shown in client.get("/").text, " ".join(document["notes"]):
+        assert re.search(f"version {new.id}, the newest.*Not shown: version {old.id}.*threshold=0.5", shown)
+
+
+def test_a_writer_whose_clock_is_ahead_is_named(store, monkeypatch):
+    store.write("m", counted(), writer="right")
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: time.time_ns() / 1e9 + 3600)
+        store.write("m", counted(), writer="fast")
+    client = client_of(store)
+    ahead = Scrape(client.get("/metrics").text).by("writer", "writer_clock_ahead_seconds")
+    assert ahead == {"fast": pytest.approx(3600, abs=1)}
+    assert "ahead of the store's for writer 'fast'" in unescape(client.get("/").text)
+
+
+def test_each_window_of_a_long_history_has_its_own_charts_and_span(store, clock):
+    steps = {"hour": ("1h", "1m"), "month": ("30d", "1h")}
+    windows = {
+        key: se.Window(se.ConfusionMatrix(), span=span, step=step) for key, (span, step) in steps.items()
+    }
+    store.write("m", counted(se.Collection(**windows), time=clock.now - 120 * np.arange(9)), writer=0)
+    store.write("coarse", counted(windows["month"]), writer=0)
+    client = client_of(store, span="5m")
+    scrape = Scrape(client.get("/metrics").text)
+    assert scrape.by("member", "rows") == {"hour": 3, "month": 9, None: 9}
+    assert re.findall(r"Rows, each (\w+)</", client.get("/?name=m").text) == ["1m", "1h"]
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/*"])
+def test_a_folder_that_is_emptied_under_a_running_writer(store, tmp_path, pattern):
+    with store.publish("m", matrix := se.ConfusionMatrix(), every="1h") as publisher:
+        counted(matrix)
+        publisher.flush()
+        collectors = Collector(store), Collector(se.Store(store.location), name="m")
+        assert [Scrape(each)("store_up") for each in collectors] == [1, 1]
+        for path in list((tmp_path / "store").glob(pattern)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for scrape in map(Scrape, collectors * 2):
+            assert (scrape("store_up"), scrape("read_success", name="m")) == (0, 0)
+        publisher.flush()
+        for scrape in map(Scrape, collectors):
+            assert (scrape("store_up"), scrape("rows"), scrape("restored_writers")) == (1, 9, 1)
 
 
 def test_a_folder_that_goes_and_comes_back(store, tmp_path):
@@ -242,7 +295,9 @@ def test_a_store_that_hangs_blocks_no_scrape(store, tmp_path, monkeypatch):
     store.write("m", counted(), writer=0)
     collector = Collector(store)
     assert Scrape(collector)("store_up") == 1
-    os.mkfifo(stuck := tmp_path / "store/m.writers/stuck")  # Opening it waits, as on a dead network disk.
+    os.mkfifo(
+        stuck := tmp_path / "store/m.writers/stuck.shard"
+    )  # Opening it waits, as on a dead network disk.
     monkeypatch.setattr(_poller, "PATIENCE", 0.01)
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(lambda _: Scrape(collector)("accuracy"), range(8))) == {7 / 9}

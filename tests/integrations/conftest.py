@@ -19,3 +19,20 @@ def s3_options():
     """The `Store` options that reach `s3://metrics`."""
     with local.s3_server() as options:
         yield options
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    with local.redis_cluster(tmp_path_factory.mktemp("cluster"), shards=2) as ports:
+        yield ports
+
+
+@pytest.fixture
+def redis_cluster(shared_cluster):
+    """The ports of an empty Redis Cluster of two shards."""
+    import redis
+
+    for port in shared_cluster:
+        with redis.Redis("127.0.0.1", port) as node:
+            node.flushall()
+    return shared_cluster

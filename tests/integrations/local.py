@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -74,6 +74,29 @@ def redis_server(folder, *arguments):
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", ""]
     return Server([*command, *arguments], port, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def redis_cluster(folder, shards):
+    """Gives the ports of a Redis Cluster whose slots are shared evenly."""
+    import redis
+
+    with ExitStack() as servers:
+        ports, buses, size = [], [free_port() for _ in range(shards)], 16384 // shards
+        for shard, bus in enumerate(buses):
+            options = ["--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-config-file", bus]
+            ports.append(servers.enter_context(redis_server(folder, *options)).port)
+            with redis.Redis("127.0.0.1", ports[-1]) as node:
+                node.execute_command("CLUSTER", "ADDSLOTSRANGE", shard * size, (shard + 1) * size - 1)
+                node.execute_command("CLUSTER", "MEET", "127.0.0.1", ports[0], buses[0])
+        deadline = time.monotonic() + 60
+        for port in ports:
+            with redis.Redis("127.0.0.1", port) as node:
+                while (
+                    b"state:ok" not in node.execute_command("CLUSTER", "INFO") and time.monotonic() < deadline
+                ):
+                    time.sleep(0.1)
+        yield ports
 
 
 @contextmanager

@@ -122,6 +122,8 @@ ALERTS = {
         {"last_write_age_seconds": "400x99", 'writers,state="running"': "1x99"},
         {"last_write_age_seconds": "400x99", 'writers,state="shard"': "1x99"},
     ),
+    "ClockAhead": ({"writer_clock_ahead_seconds": "3600x99"}, {"writer_clock_ahead_seconds": "8x99"}),
+    "KeysWereLost": ({"restored_writers": "0x90 2x9"}, {"restored_writers": "2x99"}),
     "NameUnreadable": ({"read_success": "0x99"}, {"read_success": "0x99", "store_up": "0x99"}),
     "StoreDown": ({"store_up": "0x99"}, {"store_up": "1x99"}),
 }
@@ -180,7 +182,7 @@ def test_prometheus_scrapes_and_alerts(store, tmp_path):
 
         store.write("fraud", collapsed(), writer="w")
         eventually(firing, {"ModelCollapsed": 1})
-        (tmp_path / "store/fraud.writers/w.shard").write_bytes(b"junk")
+        next((tmp_path / "store/fraud.writers").iterdir()).write_bytes(b"junk")
         eventually(firing, {"NameUnreadable": 1})
         assert query("streameval_accuracy") == {AWKWARD[0]: 1}
         shutil.rmtree(store.location)
@@ -201,7 +203,7 @@ def test_the_page_follows_the_store(store, page, tmp_path):
         store.write("fraud", collapsed(), writer="w")
         expect(accuracy).to_contain_text(re.compile(r"^0\.5000"))
 
-        (tmp_path / "store/fraud.writers/w.shard").write_bytes(b"junk")
+        next((tmp_path / "store/fraud.writers").iterdir()).write_bytes(b"junk")
         expect(alerts).to_contain_text("checksum")
         expect(page.locator("nav")).to_contain_text("accuracy 1.0000")
     expect(alerts.first).to_contain_text("does not answer")

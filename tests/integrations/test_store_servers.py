@@ -7,20 +7,32 @@ import secrets
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 import traceback
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 import streameval as se
+from streameval.integrations._poller import Poller
+from streameval.store import records
 from tests.integrations import local
+from tests.integrations.proxy import Proxy
+from tests.store.test_changes import *  # noqa: F403
+from tests.store.test_model import test_no_row_is_lost_or_counted_twice  # noqa: F401
 from tests.store.test_store import *  # noqa: F403
-from tests.store.test_store import eventually, rows_of, tally
+from tests.store.test_store import eventually, keys, publish_and_close, rows_of, tally
 
 
-@pytest.fixture(params=["redis", "s3"])
+@pytest.fixture(params=["redis", "cluster", "s3"])
 def store(request):
     return open_store(request, request.param)
 
@@ -28,6 +40,9 @@ def store(request):
 def open_store(request, kind):
     if kind == "s3":
         return se.Store(f"s3://metrics/{secrets.token_hex(4)}", **request.getfixturevalue("s3_options"))
+    if kind == "cluster":
+        ports = request.getfixturevalue("redis_cluster")
+        return se.Store(f"redis+cluster://127.0.0.1:{ports[0]}")
     if kind == "redis":
         return se.Store(f"redis://127.0.0.1:{request.getfixturevalue('redis_server').port}")
     return se.Store(request.getfixturevalue("tmp_path") / "store")
@@ -35,7 +50,7 @@ def open_store(request, kind):
 
 @pytest.fixture
 def effort(store):
-    return 3 if store.location.startswith("s3") else 30
+    return {"s3": 2, "redis+cluster": 5}.get(store.location.partition(":")[0], 30)
 
 
 APP = """
@@ -101,6 +116,101 @@ def test_redis_killed_and_started_again(tmp_path, caplog, persistent):
             assert store.names() == ["m"]
 
 
+def test_one_shard_of_a_cluster_needs_no_special_url(tmp_path):
+    with local.redis_cluster(tmp_path, shards=1) as (port,):
+        store = se.Store(f"redis://127.0.0.1:{port}")
+        publish_and_close(store, "a")
+        assert (store.compact("m"), tally(store)) == (1, {"a": 1})
+        store.delete("m")
+        assert store.names() == []
+
+
+def test_a_unix_socket_and_a_client_that_decodes():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        local.redis_server(folder, "--unixsocket", f"{folder}/s") as server,
+    ):
+        url = f"redis://127.0.0.1:{server.port}"
+        stores = se.Store(f"unix://{folder}/s"), se.Store(url, decode_responses=True)
+        for writer, store in enumerate([*stores, se.Store(f"{url}?decode_responses=True&db=0")], 1):
+            store.write("m", rows_of("a"), writer=writer)
+            assert (store.names(), tally(store)) == (["m"], {"a": writer})
+
+
+@pytest.mark.parametrize("url", ["s3://mistyped", "s3://mistyped/metrics"])
+def test_a_missing_bucket_is_an_outage(s3_options, url):
+    store = se.Store(url, **s3_options)
+    for call in store.names, lambda: store.read("m"), lambda: store.write("m", rows_of("a"), writer=0):
+        with pytest.raises(OSError, match="bucket does not exist"):
+            call()
+    assert "bucket does not exist" in Poller(store).latest().error
+
+
+@pytest.mark.parametrize("kind", ["redis", "s3"])
+def test_the_stores_clock_shows_up_a_fast_one(request, kind, monkeypatch):
+    store = open_store(request, kind)
+    store.write("m", rows_of("a"), writer="right")
+    monkeypatch.setattr(records, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+    store.write("m", rows_of("a"), writer="fast")
+    assert [writer.ahead for writer in store.writers("m")] == [pytest.approx(3600, abs=5), 0]
+
+
+@pytest.fixture(params=["redis", "s3"])
+def proxied(request):
+    """A store that is reached directly, the same through a proxy, and the proxy."""
+    store = open_store(request, request.param)
+    if request.param == "redis":
+        with Proxy(request.getfixturevalue("redis_server").port) as proxy:
+            yield store, se.Store(f"redis://127.0.0.1:{proxy.port}", retry=Retry(NoBackoff(), 0)), proxy
+    else:
+        options = request.getfixturevalue("s3_options")
+        with Proxy(urlsplit(options["endpoint_url"]).port) as proxy:
+            through = {**options, "endpoint_url": f"http://127.0.0.1:{proxy.port}"}
+            yield store, se.Store(store.location, **through), proxy
+
+
+@pytest.mark.parametrize("fate", ["delayed", "dropped"])
+@pytest.mark.parametrize("verb", ["publish", "write"])
+def test_a_write_that_times_out_and_arrives_after_later_ones(proxied, fate, verb):
+    (direct, store, proxy), matrix = proxied, se.ConfusionMatrix()
+    publisher = store.publish("m", matrix, every="1h") if verb == "publish" else None
+
+    def count_and_write(rows):
+        matrix.update(["lateness"] * rows, ["lateness"] * rows)
+        publisher.flush() if publisher else store.write("m", matrix, writer="w")
+
+    proxy.hold_next(b"lateness")
+    with suppress(OSError):  # The S3 client tries again by itself.
+        count_and_write(10)
+    for _ in range(10):
+        count_and_write(99)
+    if publisher:
+        publisher.close()
+    direct.compact("m")
+    before = keys(direct)
+    proxy.release(deliver=fate == "delayed")
+    if fate == "delayed":
+        eventually(lambda: keys(direct) != before)
+    for _ in range(2):
+        assert tally(direct) == {"lateness": 1000}
+        direct.compact("m")
+    assert keys(direct) == before
+
+
+def test_a_poll_lists_little_and_fetches_only_what_is_new(proxied, monkeypatch):
+    direct, store, proxy = proxied
+    monkeypatch.setattr("streameval.integrations._poller.FRESH_FOR", 0)
+    monkeypatch.setattr("streameval.integrations._poller.PATIENCE", 60)
+    for name in range(10):
+        direct.write(f"name-{name}", rows_of("a"), writer="unchanged")
+    poller = Poller(store)
+    for _ in range(4):
+        proxy.sent.clear()
+        assert [reading.snapshot.count for reading in poller.latest().readings.values()] == [1] * 10
+    assert b"unchanged" not in proxy.sent
+    assert proxy.sent.count(b"list-type=2") + proxy.sent.count(b"HKEYS") <= 31
+
+
 def test_a_publisher_that_starts_and_closes_while_redis_is_full(redis_server):
     store, matrix = se.Store(f"redis://127.0.0.1:{redis_server.port}"), se.ConfusionMatrix()
     with redis.Redis("127.0.0.1", redis_server.port) as admin:
@@ -144,14 +254,14 @@ def test_passwords_are_never_shown(tmp_path, caplog):
 
 FULL_DISK = """
 import errno, os, pytest, streameval as se
-from tests.store.test_store import eventually, publish_and_close, rows_of, tally
+from tests.store.test_store import publish_and_close, rows_of, tally
 
 store, matrix = se.Store(os.environ["DISK"]), se.ConfusionMatrix()
 publish_and_close(store, "closed")
-with store.publish("m", matrix, every="10ms") as publisher:
+with store.publish("m", matrix, every="1h") as publisher:
     matrix.update("before", "before")
     publisher.flush()
-    with pytest.raises(OSError), publisher._lock, open(store.location + "/filler", "wb", 0) as filler:
+    with pytest.raises(OSError), open(store.location + "/filler", "wb", 0) as filler:
         while True:
             filler.write(bytes(4096))
     matrix.update("during", "during")
@@ -161,7 +271,7 @@ with store.publish("m", matrix, every="10ms") as publisher:
         assert raised.value.errno == errno.ENOSPC
     assert (store.names(), tally(store)) == (["m"], {"closed": 1, "before": 1})
     os.remove(filler.name)
-    eventually(lambda: tally(store) == {"closed": 1, "before": 1, "during": 1})
+assert tally(store) == {"closed": 1, "before": 1, "during": 1}
 """
 
 

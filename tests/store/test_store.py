@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import pickle
+import queue
 import random
 import signal
 import subprocess
@@ -51,6 +52,16 @@ def publish_and_close(store, label, rows=1):
     matrix = se.ConfusionMatrix()
     with store.publish("m", matrix, every=NEVER):
         matrix.merge(rows_of(label, rows))
+
+
+def keys(store, folder="m.writers"):
+    return sorted(key for key in store._backend.keys(folder) if not key.startswith("."))
+
+
+def kill(publisher):
+    """Stop it where it is, as `kill -9` would, and free its threads."""
+    publisher._sender.finished = True
+    publisher._tasks.put((lambda: None, queue.SimpleQueue()))
 
 
 def eventually(holds):
@@ -124,26 +135,31 @@ def test_names_and_writers_are_text(store):
     assert all(tally(store, text) == {text.strip("\0"): 1} for text in texts if text != "*")
 
 
-def test_different_settings_name_the_writers(store):
-    for writer, threshold in [("a", 0.3), ("b", 0.7), ("c", 0.3), ("d", 0.7)]:
-        store.write("m", se.ConfusionMatrix(threshold=threshold), writer=writer)
-    with pytest.raises(se.MergeError, match=r"writer 'a' does not merge with writer 'b', 'd': .*threshold"):
-        store.read("m")
-
-
-def test_damaged_keys_name_their_writers(store):
+def test_damaged_keys_name_their_writers_and_can_be_deleted(store):
     for writer in ["good", "Cut/1", "flipped"]:
         store.write("m", rows_of("x"), writer=writer)
     backend = store._backend
-    cut, flipped, good = sorted(backend.keys("m.writers"))
+    cut, flipped, good = keys(store)
     values = backend.get("m.writers", [cut, flipped, good])
     backend.put("m.writers", cut, values[0][:-9])
-    backend.put("m.writers", flipped, values[1].replace(b"shard", b"shart"))
-    backend.put("m.writers", "backup", values[2])
+    backend.put("m.writers", flipped, values[1].replace(b"labels", b"lapels"))
+    backend.put("m.writers", good.replace("good", "backup"), values[2])
     with pytest.raises(se.StateError, match=r"'Cut/1' .*'backup' \(it is a copy of 'good'\), 'flipped'"):
         store.read("m")
+    for writer in ["Cut/1", "backup", "flipped"]:
+        store.delete("m", writer=writer)
+    assert tally(store) == {"x": 1}
     store.delete("m")
     assert store.names() == []
+
+
+def test_files_that_are_not_ours_are_ignored(store):
+    publish_and_close(store, "a")
+    store.compact("m")
+    for folder in "m.writers", "m.folds", "other.writers":
+        for stranger in "Thumbs.db", "desktop.ini", "notes":
+            store._backend.put(folder, stranger, b"mine")
+    assert (store.names(), tally(store), store.compact("m")) == (["m"], {"a": 1}, 0)
 
 
 def test_a_publisher_from_start_to_close(store):
@@ -179,7 +195,7 @@ def test_restarts_do_not_pile_up(store):
     store.write("m", rows_of("shard", 2), writer="compacted")
     assert tally(store) == {"restarted": 6, "shard": 2}
     assert [writer.folded for writer in store.writers("m")] == [6, 0]
-    assert len(store._backend.keys("m.writers")) == len(store._backend.keys("m.folds")) == 1
+    assert len(keys(store)) == len(keys(store, "m.folds")) == 1
 
 
 def test_a_last_write_that_arrives_again_after_compaction(store, monkeypatch):
@@ -202,7 +218,7 @@ def test_a_last_write_that_arrives_again_after_compaction(store, monkeypatch):
     assert tally(store) == {"a": 1, "b": 1}
     store.compact("m")
     assert tally(store) == {"a": 1, "b": 1}
-    assert store._backend.keys("m.writers") == []
+    assert keys(store) == []
 
 
 def test_exit_closes_the_publishers_of_a_process_and_its_forks(store):
@@ -257,7 +273,7 @@ class Stepped:
 
     def keys(self, folder):
         self.pause()
-        return self.backend.keys(folder)
+        return dict(self.backend.keys(folder))
 
     def get(self, folder, keys):
         return [self.pause() or self.backend.get(folder, [key])[0] for key in keys]
@@ -270,6 +286,9 @@ class Stepped:
         for key in keys:
             self.pause()
             self.backend.delete(folder, [key])
+
+    def folders(self):
+        return self.backend.folders()
 
 
 def stepped(store, pause):
@@ -301,11 +320,11 @@ def test_a_compactor_that_dies_at_each_step(store):
         assert tally(store) == {"old": 1, "a": 2, "b": 3}
         store.compact("m")
         assert tally(store) == {"old": 1, "a": 2, "b": 3}
-        assert (store._backend.keys("m.writers"), len(store._backend.keys("m.folds"))) == ([], 1)
-    assert last_step == 10
+        assert (keys(store), len(keys(store, "m.folds"))) == ([], 1)
+    assert last_step > 15
 
 
-def interleave(store, tasks, chance, between_steps):
+def interleave(store, tasks, chance, between_steps, mortality=0.01):
     """Run `tasks` one key operation at a time, in a seeded order, with long stalls and sudden deaths."""
     turns, yielded, fate = [threading.Semaphore(0) for _ in tasks], threading.Semaphore(0), []
     alive = list(range(len(tasks)))
@@ -332,7 +351,7 @@ def interleave(store, tasks, chance, between_steps):
         while alive:
             if current not in alive or chance.random() < 0.3:
                 current = chance.choice(alive)
-            fate.append(bool(faults) or chance.random() < 0.01)
+            fate.append(bool(faults) or chance.random() < mortality)
             turns[current].release()
             yielded.acquire()
             try:

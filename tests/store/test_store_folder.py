@@ -11,7 +11,16 @@ import numpy as np
 import pytest
 
 import streameval as se
-from tests.store.test_store import NEVER, eventually, fork, publish_and_close, rows_of, run_script, tally
+from tests.store.test_store import (
+    NEVER,
+    eventually,
+    fork,
+    keys,
+    publish_and_close,
+    rows_of,
+    run_script,
+    tally,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -25,7 +34,7 @@ def test_nothing_escapes_the_folder_and_strangers_are_left_alone(store, tmp_path
     for text in ["..", "../x", str(tmp_path / "x"), "A", "a"]:
         store.write(text, rows_of("x"), writer=text)
     assert os.listdir(tmp_path) == ["store"]
-    assert len({name.lower() for name in os.listdir(store.location)}) == 5
+    assert len({name.lower() for name in os.listdir(store.location) if name.endswith("writers")}) == 5
     for stranger in ["notes.txt", "a.writers/.DS_Store"]:
         (tmp_path / "store" / stranger).write_text("mine")
     assert len(store.names()) == 5
@@ -48,13 +57,31 @@ def test_a_store_stays_where_it_was_opened(tmp_path, monkeypatch):
     assert tally(store) == tally(se.Store(f"file://{tmp_path}/metrics")) == {"x": 1}
 
 
+def test_a_file_url_is_percent_decoded(tmp_path):
+    se.Store((tmp_path / "my métrics 100%").as_uri()).write("m", rows_of("x"), writer="w")
+    assert tally(se.Store(tmp_path / "my métrics 100%")) == {"x": 1}
+
+
+def test_a_file_that_a_reader_holds_is_replaced_once_it_is_let_go(store, monkeypatch):
+    refusals, replace = [PermissionError(13, "Access is denied")] * 2, os.replace
+
+    def as_on_windows(*paths):
+        if refusals:
+            raise refusals.pop()
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    store.write("m", rows_of("x"), writer="w")
+    assert tally(store) == {"x": 1}
+
+
 def test_ages(store, clock):
     store.write("m", rows_of("x"), writer="old")
     clock.now += 60
     with store.publish("m", se.ConfusionMatrix(), every=timedelta(hours=1)) as publisher:
         publisher.flush()
         clock.now += 5
-        assert sorted(store.writers("m"), key=lambda writer: writer.age) == [
+        assert [writer[:5] for writer in store.writers("m")] == [
             (publisher.id, 5, False, 0, False),
             ("old", 65, True, 0, True),
         ]
@@ -68,6 +95,11 @@ def test_ages(store, clock):
         (lambda store: store.read(7), TypeError, "is a string"),
         (lambda store: store.write("m", rows_of("x"), writer=None), ValueError, "writer="),
         (lambda store: store.write("m", rows_of("x"), writer=""), ValueError, "writer="),
+        (lambda store: store.write("m", rows_of("x"), writer=0, position={1, 2}), ValueError, "position="),
+        (lambda store: store.write("m", rows_of("x"), writer=0, position=(1, 2)), ValueError, "position="),
+        (lambda store: store.delete("m", writer="a", version="latest"), ValueError, "not both"),
+        (lambda store: store.delete("m", writer="a"), KeyError, "nothing has been written"),
+        (lambda store: store.delete("m", version="latest"), KeyError, "no version"),
         (lambda store: store.publish("m", se.ConfusionMatrix(), every="0s"), ValueError, "every"),
         (lambda store: store.publish("m", se.ConfusionMatrix(), every="soon"), ValueError, "every"),
         (lambda store: se.Store(store.location, password="x"), TypeError, "no options"),
@@ -98,7 +130,7 @@ except OSError as error:
 """
     assert "File too large" in run_script(store, code)
     assert tally(store) == {"a": 1}
-    assert os.listdir(f"{store.location}/m.writers") == ["w.shard"]
+    assert len(os.listdir(f"{store.location}/m.writers")) == 1
 
 
 def test_kill_9_in_mid_write_and_the_litter_it_leaves(store):
@@ -106,7 +138,7 @@ def test_kill_9_in_mid_write_and_the_litter_it_leaves(store):
     store.write("m", large, writer="w")
 
     def die_before_the_rename():
-        os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
+        os.fsync = lambda file: os.fstat(file).st_size > 10**5 and os.kill(os.getpid(), signal.SIGKILL)
         store.write("m", large + large, writer="w")
 
     process = fork.Process(target=die_before_the_rename)
@@ -114,11 +146,11 @@ def test_kill_9_in_mid_write_and_the_litter_it_leaves(store):
     process.join()
     assert store.read("m", expect=1) == large
     folder = f"{store.location}/m.writers"
-    (litter,) = set(os.listdir(folder)) - {"w.shard"}
+    (litter,) = set(os.listdir(folder)) - set(keys(store))
     os.utime(f"{folder}/{litter}", (0, 0))
     store.publish("m", large.empty_copy()).close()
     store.compact("m")
-    assert os.listdir(folder) == ["w.shard"]
+    assert len(os.listdir(folder)) == 1
 
 
 def test_a_forked_child_publishes_by_itself(store):

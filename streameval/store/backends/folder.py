@@ -1,9 +1,9 @@
 """Keys as files."""
 
+import math
 import os
-import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -17,15 +17,15 @@ class Folder:
         self.location = os.path.abspath(os.path.expanduser(path))
 
     def folders(self) -> list[str]:
-        return self.keys("")
+        return list(self.keys(""))
 
-    def keys(self, folder: str) -> list[str]:
-        path = os.path.join(self.location, folder)
+    def keys(self, folder: str) -> Mapping[str, float]:
+        path = os.path.join(self.location, folder, "")
         try:
-            # Some file systems skip a file that is replaced during a long listing.
-            return [key for key in {*os.listdir(path), *os.listdir(path)} if not key.startswith(".")]
+            # One listing may miss both a file that is added during it and the one that it replaces.
+            return _Modified(path, {*os.listdir(path), *os.listdir(path)})
         except FileNotFoundError:
-            return []
+            return {}
 
     def get(self, folder: str, keys: Sequence[str]) -> list[bytes | None]:
         prefix = os.path.join(self.location, folder, "")
@@ -36,22 +36,55 @@ class Folder:
         if not os.path.isdir(path):
             os.makedirs(path, exist_ok=True)
             _sync_folder(self.location)
-        write_atomically(os.path.join(path, key), value)
+        _patiently(partial(write_atomically, os.path.join(path, key), value))
         _sync_folder(path)
 
     def delete(self, folder: str, keys: Sequence[str]) -> None:
-        """Also clears away what killed writers left half written."""
-        doomed, long_ago = set(keys), time.time() - ABANDONED_AFTER
-        with suppress(FileNotFoundError), os.scandir(os.path.join(self.location, folder)) as files:
-            for file in files:
-                with suppress(FileNotFoundError):
-                    if file.name in doomed or (file.name.startswith(".") and file.stat().st_mtime < long_ago):
-                        os.remove(file)
+        """Given several keys, also clears away what killed writers left half written."""
+        litter: list[str] = []
+        if len(keys) > 1:
+            times, long_ago = self.keys(folder), time.time() - ABANDONED_AFTER
+            litter = [
+                key for key in times if key.startswith(".") and key.endswith(".tmp") and times[key] < long_ago
+            ]
+        for key in *keys, *litter:
+            with suppress(FileNotFoundError):
+                _patiently(partial(os.remove, os.path.join(self.location, folder, key)))
 
-    def drop(self, folder: str) -> None:
-        self.delete(folder, self.keys(folder))
-        # A running publisher may be filling the folder again.
-        shutil.rmtree(os.path.join(self.location, folder), ignore_errors=True)
+    def drop_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(os.path.join(self.location, folder))
+
+
+class _Modified(Mapping[str, float]):
+    """The times of files, each looked up when it is first needed: a plain read needs none."""
+
+    def __init__(self, prefix: str, keys: set[str]) -> None:
+        self._prefix = prefix
+        self._times: dict[str, float | None] = dict.fromkeys(keys)
+
+    def __getitem__(self, key: str) -> float:
+        if (modified := self._times[key]) is None:
+            try:
+                modified = self._times[key] = os.stat(self._prefix + key).st_mtime
+            except FileNotFoundError:
+                modified = math.nan
+        return modified
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._times)
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+
+def _patiently(change: Callable[[], None]) -> None:
+    """Windows refuses to replace or remove a file while a reader has it open."""
+    for pause in 0.01, 0.04, 0.15, 0.8:
+        with suppress(PermissionError):
+            return change()
+        time.sleep(pause)
+    return change()
 
 
 def _read_file(path: str) -> bytes | None:

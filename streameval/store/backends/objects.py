@@ -1,9 +1,12 @@
 """Keys as objects, through fsspec."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -37,13 +40,19 @@ class ObjectStore:
             yield files, f"{root}/{folder}"
 
     def folders(self) -> list[str]:
-        return self.keys("")
+        return list(self.keys(""))
 
-    def keys(self, folder: str) -> list[str]:
-        with self._at(folder) as (files, path), suppress(FileNotFoundError):
-            keys = (entry.removeprefix(path).strip("/") for entry in files.ls(path, detail=False))
-            return [key for key in keys if key and not key.startswith(".")]
-        return []
+    def keys(self, folder: str) -> Mapping[str, float]:
+        with self._at(folder) as (files, path):
+            try:
+                entries = files.ls(path, detail=True)
+            except FileNotFoundError as error:
+                # An empty folder raises the same type as a missing bucket, with the path as its only text.
+                if re.search("(bucket|container) does not exist", str(error)):
+                    raise
+                return {}
+        times = {entry["name"].removeprefix(path).strip("/"): _modified(entry) for entry in entries}
+        return {key: modified for key, modified in times.items() if key}
 
     def get(self, folder: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._at(folder) as (files, path):
@@ -64,8 +73,22 @@ class ObjectStore:
                 with suppress(FileNotFoundError):
                     files.rm_file(f"{path}/{key}")
 
-    def drop(self, folder: str) -> None:
-        self.delete(folder, self.keys(folder))
+    def drop_if_empty(self, folder: str) -> None:
+        """A folder is only the start of its keys' names."""
+
+
+def _modified(entry: dict[str, Any]) -> float:
+    """Each file system has its own name for it."""
+    value = next(
+        filter(None, map(entry.get, ("LastModified", "mtime", "last_modified", "created"))), math.nan
+    )
+    return (
+        value.timestamp()
+        if isinstance(value, datetime)
+        else value
+        if isinstance(value, int | float)
+        else math.nan
+    )
 
 
 class _LastingExecutor(ThreadPoolExecutor):
