@@ -81,7 +81,7 @@ class Encoding:
         histograms = [layout for layout in self._layouts if layout.tables[-1].max_bins]
         bins_by_step = any(layout.steps for layout in histograms)
         self.logs_per_thread = 12 if histograms and not bins_by_step else 1  # Each share finds its bins anew.
-        self.is_huge = self.rows > self.log_rows * (1 if bins_by_step else 16 if may_be_large else 4) and all(
+        self.is_huge = self.rows > self.log_rows * (1 if bins_by_step else 16 if may_be_large else 6) and all(
             encoder.class_axis != 0 and entries == pred.shape[:1] == encoder.rows[:1]
             for encoder in self.encoders
         )
