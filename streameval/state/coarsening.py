@@ -92,7 +92,7 @@ def _least_shifts(partings: Array, sizes: Array, held: Array, pools: Array, quot
     least, entries = np.zeros(len(quotas), np.int64), sum_by(pools, sizes, len(quotas))
     np.maximum.at(least, pools, held)
     if len(crowded := (entries > quotas).nonzero()[0]):
-        ranked = (pools << 7).astype(np.int32 if len(quotas) < 2**24 else np.int64).repeat(sizes)
+        ranked: Array = (pools << 7).astype(np.int32 if len(quotas) < 2**24 else np.int64).repeat(sizes)
         ranked += partings
         ranked.sort()  # By pool, then by parting. Each parting above the shift starts a bin.
         lowest_cut = ranked.take((entries.cumsum() - 1 - quotas)[crowded]) & 127
