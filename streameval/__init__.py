@@ -20,6 +20,7 @@ from streameval.forks import import_late
 from streameval.kinds.calibration import Calibration
 from streameval.kinds.confusion import ConfusionMatrix
 from streameval.kinds.curves import Curves
+from streameval.kinds.entities import Entities
 from streameval.kinds.multilabel import MultilabelConfusionMatrix
 from streameval.kinds.top_k import TopK
 from streameval.snapshots import metric
@@ -34,6 +35,7 @@ __all__ = [
     "Collection",
     "ConfusionMatrix",
     "Curves",
+    "Entities",
     "Grouped",
     "InputError",
     "MergeError",

@@ -14,6 +14,7 @@ import streameval as se
 
 NOW = 1_700_000_400
 ANIMALS = np.array(["cat", "dog", "ému", "fox", ""])
+TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
 
 
 def labels(classes, names=None):
@@ -47,6 +48,14 @@ def binary(*columns, decimals=16):
     def draw(random, rows):
         truth = random.integers(2, size=(rows, *columns))
         return truth, (0.3 * truth + 0.7 * random.random(truth.shape)).round(decimals)
+
+    return draw
+
+
+def tags(names):
+    def draw(random, rows):
+        truth, guess = random.integers(len(names), size=(2, rows, 6))
+        return names[truth], names[np.where(random.random((rows, 6)) < 0.8, truth, guess)]
 
     return draw
 
@@ -87,6 +96,8 @@ LEAVES = {
     "label-curves": Leaf(partial(se.Curves, 3, multilabel=True), binary(3, decimals=1)),
     "calibration": Leaf(partial(se.Calibration, bins=4), binary(), True),
     "class-calibration": Leaf(partial(se.Calibration, 3, scores="logit"), logits(3), True),
+    "entities": Leaf(partial(se.Entities, dict(enumerate(TAGS)), scheme="IOB2"), tags(np.arange(len(TAGS)))),
+    "learnt-entities": Leaf(se.Entities, tags(np.array([*TAGS, *["O"] * 20, "S-ému"]))),
     "panel": Leaf(panel, logits(4), True),
 }
 

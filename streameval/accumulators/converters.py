@@ -8,6 +8,7 @@ from streameval.errors import InputError
 from streameval.inputs.arrays import UNREADABLE, convert, converters, library_of, unreadable
 from streameval.inputs.backends import backend_for
 from streameval.inputs.ragged import to_ragged
+from streameval.inputs.sequences import after_failing, to_sequences
 
 
 class OnDevice(Exception):
@@ -20,12 +21,13 @@ class Converters(dict[type, Callable[[Any], Any]]):
     def __init__(self, plan: Plan, argument: str) -> None:
         self._kinds, self._argument = [kind for kind, _ in plan.parts], argument
         self._takes_ragged = any(kind.takes_ragged for kind in self._kinds)
+        self._takes_sequences = any(kind.takes_sequences for kind in self._kinds)
 
     def __missing__(self, container: type) -> Callable[[Any], Any]:
         backend, converter = backend_for(container), converters.get(container)
         if converter is None:  # `convert` has yet to meet it.
             return self._checked
-        if self._takes_ragged or hasattr(container, "columns"):
+        if self._takes_ragged or self._takes_sequences or hasattr(container, "columns"):
             converter = self._checked
         elif backend:
             converter = _unless_on_device(backend, converter)
@@ -41,6 +43,8 @@ class Converters(dict[type, Callable[[Any], Any]]):
             )
             if not is_dense and (ragged := to_ragged(value, self._argument)):
                 return ragged
+        if self._takes_sequences and (found := to_sequences(value, self._argument)) is not None:
+            return found
         if hasattr(type(value), "columns") and (self._takes_ragged or self._argument == "y_pred"):
             names = value.column_names if hasattr(type(value), "column_names") else value.columns
             for kind in self._kinds:
@@ -54,7 +58,9 @@ class Converters(dict[type, Callable[[Any], Any]]):
         except InputError:
             raise
         except UNREADABLE as error:
-            fix = "; give rows of label numbers as sets" * self._takes_ragged
+            if not self._takes_ragged:
+                return after_failing(value, self._argument, error)
+            fix = "; give rows of label numbers as sets"
             raise unreadable(value, self._argument, error, fix) from error
 
 

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from streameval.accumulators.kind import Encoder
+from streameval.accumulators.kind import Encoder, Kind
 from streameval.accumulators.plan import Plan
 from streameval.errors import InputError
 from streameval.inputs import extras as writing
 from streameval.inputs.extras import ABSENT, Extras
 from streameval.inputs.groups import read_groups
 from streameval.inputs.refusals import refuse_mixed
+from streameval.inputs.sequences import Sequences, check_lengths, naming_sequences, offsets_of
+from streameval.inputs.shapes import Shape
 from streameval.kernels.rules import SKIPPED
 from streameval.state.log import Log
 
@@ -39,7 +41,9 @@ def read_extras(
 def input_type(truth: Any, pred: Any, extras: Extras | None) -> tuple[Any, ...]:
     """All that an encoding depends on."""
     mask_shape = None if extras is None or extras.mask is None else extras.mask.shape
-    given = () if extras is None else (mask_shape, extras.weights is not None, extras.times is not None)
+    given = (
+        () if extras is None else (mask_shape, type(extras.mask), type(extras.weights), extras.times is None)
+    )
     return truth.dtype, truth.shape, pred.dtype, pred.shape, *given
 
 
@@ -48,7 +52,10 @@ def encoding_for(plan: Plan, truth: Any, pred: Any, extras: Extras | None) -> "E
     if (found := plan.encodings.get(key)) is None:
         if len(plan.encodings) >= _MOST_ENCODINGS:
             plan.encodings.clear()
-        found = plan.encodings[key] = Encoding(plan, truth, pred, extras or Extras())
+        is_ragged = isinstance(truth, Sequences) or isinstance(pred, Sequences)
+        found = plan.encodings[key] = (SequenceEncoding if is_ragged else Encoding)(
+            plan, truth, pred, extras or Extras()
+        )
     return found
 
 
@@ -58,13 +65,16 @@ class Encoding:
     def __init__(self, plan: Plan, truth: Any, pred: Any, extras: Extras) -> None:
         mask_shape, is_empty = getattr(extras.mask, "shape", None), truth.shape[:1] == pred.shape[:1] == (0,)
         self._layouts = [layout for _, layout in plan.parts]
-        self.encoders = [] if is_empty else [kind.encoder(truth, pred, mask_shape) for kind, _ in plan.parts]
+        self.encoders = (
+            [] if is_empty else [self._encoder(kind, truth, pred, extras) for kind, _ in plan.parts]
+        )
         self.rows = max((math.prod(encoder.rows) for encoder in self.encoders), default=0)
         self.encodes = tuple(enumerate(map(self._padded, self.encoders)))
         self.weighted, self.timed = extras.weights is not None, extras.times is not None
         self.uses_clock = plan.timed and not self.timed
-        self.entries = max((encoder.rows[0] for encoder in self.encoders), default=0)
-        self.has_sequences = tuple(math.prod(encoder.rows[1:]) > 1 for encoder in self.encoders)
+        shapes = self._shapes_of_rows(truth)
+        self.entries = max((shape[0] for shape in shapes), default=0)
+        self.has_sequences = tuple(math.prod(shape[1:]) > 1 for shape in shapes)
         log_type = (
             *(encoder.log_type for encoder in self.encoders),
             self.weighted,
@@ -82,8 +92,8 @@ class Encoding:
         bins_by_step = any(layout.steps for layout in histograms)
         self.logs_per_thread = 12 if histograms and not bins_by_step else 1  # Each share finds its bins anew.
         self.is_huge = self.rows > self.log_rows * (1 if bins_by_step else 16 if may_be_large else 6) and all(
-            encoder.class_axis != 0 and entries == pred.shape[:1] == encoder.rows[:1]
-            for encoder in self.encoders
+            encoder.class_axis != 0 and entries == pred.shape[:1] == shape[:1]
+            for encoder, shape in zip(self.encoders, shapes, strict=True)
         )
         makers = [encoder.dense_counter for encoder in self.encoders if encoder.dense_counter]
         may_be_dense = len(makers) == len(plan.parts) and not (plan.in_order or self.weighted or mask_shape)
@@ -94,6 +104,15 @@ class Encoding:
             encoder.class_axis is None and len(encoder.rows) > 1 for encoder in self.encoders
         )
         self.is_unusual = not self.rows or self.is_huge or self.can_count or self.may_be_one_hot
+
+    def _encoder(self, kind: Kind, truth: Any, pred: Any, extras: Extras) -> Encoder:
+        for values, argument in (extras.mask, "mask"), (extras.weights, "sample_weight"):
+            if isinstance(values, Sequences) and not (kind.takes_sequences and argument == "mask"):
+                raise InputError("its rows differ in length, so it cannot be read as an array", argument)
+        return kind.encoder(truth, pred, getattr(extras.mask, "shape", None))
+
+    def _shapes_of_rows(self, truth: Any) -> list[Shape]:
+        return [encoder.rows for encoder in self.encoders]
 
     def _padded(self, encoder: Encoder) -> Callable[..., int]:
         """Members may differ on what a row is: one of a multilabel matrix is several of a two-class one."""
@@ -118,6 +137,7 @@ class Encoding:
         if extras is not None and extras.mask is not None and not encoder.applies_mask:
             lowest = writing.apply_mask(extras.mask, shape, cells)
         if lowest < SKIPPED:
+            assert encoder.explain
             raise encoder.explain(truth, pred, int((cells == lowest).argmax()), lowest)
         if extras is None:
             return
@@ -137,3 +157,53 @@ class Encoding:
             if log.label_index.is_mixed and encoder.class_axis is None and len(counted):
                 refuse_mixed(truth, counted, encoder.rows, "y_true")
                 refuse_mixed(pred, counted, encoder.rows, "y_pred")
+
+
+class SequenceEncoding(Encoding):
+    """For ragged lists. A kind that does not take sequences gets all their tokens as one long sequence."""
+
+    def __init__(self, plan: Plan, truth: Any, pred: Any, extras: Extras) -> None:
+        self._by_token = [not kind.takes_sequences for kind, _ in plan.parts]
+        super().__init__(plan, truth, pred, extras)
+
+    def _encoder(self, kind: Kind, truth: Any, pred: Any, extras: Extras) -> Encoder:
+        if kind.takes_sequences:
+            return super()._encoder(kind, truth, pred, extras)
+        inner = kind.encoder(*_end_to_end(truth, pred), None)
+
+        def explain(truth: Any, pred: Any, row: int, cell: int) -> InputError:
+            assert inner.explain
+            error = inner.explain(*_end_to_end(truth, pred), row, cell)
+            return InputError(error.reason, error.argument, (row, *error.position[len(inner.rows) :]))
+
+        def joining(method: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda truth, pred, *others: method(*_end_to_end(truth, pred), *others)
+
+        make = inner.dense_counter
+        dense_counter = None if make is None else lambda: joining(make())
+        rows = (math.prod(inner.rows),)
+        return inner._replace(
+            rows=rows, encode=joining(inner.encode), explain=explain, dense_counter=dense_counter
+        )
+
+    def _shapes_of_rows(self, truth: Any) -> list[Shape]:
+        """As if the sequences were padded."""
+        padded = truth.shape[0], int(np.diff(offsets_of(truth)).max(initial=0))
+        return [padded if by_token else padded[:1] for by_token in self._by_token]
+
+    def finish(self, part: int, truth: Any, pred: Any, extras: Extras | None, *others: Any) -> None:  # type: ignore[override]
+        if not self._by_token[part]:
+            return super().finish(part, truth, pred, extras, *others)
+        extras = extras and extras.per_token(truth)
+        with naming_sequences(truth):
+            return super().finish(part, truth, pred, extras, *others)
+
+    def refuse_mixed_labels(self, truth: Any, pred: Any, logs: Sequence[Log], at: int) -> None:
+        with naming_sequences(truth):
+            super().refuse_mixed_labels(truth.items, pred.items, logs, at)
+
+
+def _end_to_end(truth: Sequences, pred: Sequences) -> list[Any]:
+    """With a first axis of length 1, so that `class_axis` means what it does for padded sequences."""
+    check_lengths(truth, pred, "y_pred")
+    return [own.items.reshape((1, *own.items.shape)) for own in (truth, pred)]

@@ -111,9 +111,7 @@ class Indicators:
         size, lowest = kernels.merge_lists(
             labels, offsets, self._side, marks, listed, log.arrays[0][at : at + self.size]
         )
-        while log.ragged and log.ragged[-1][0] >= at:  # Those were refused, or have been added up.
-            log.ragged.pop()
-        log.ragged.append((at, listed[:, :size]))
+        log.keep_ragged(at, listed[:, :size])
         return lowest
 
     def _listed_labels(self, ragged: Ragged) -> Array:

@@ -24,13 +24,14 @@ class Encoder(NamedTuple):
     """How one kind takes batches of one type and shape.
 
     `encode(truth, pred, log, at, extras)` writes each row's cell, or why it has none, from `at` on, and
-    returns the lowest. `explain(truth, pred, row, cell)` words the refusal of a row. `dense_counter()`
-    gives a function of the truth and the prediction: the rows in each cell, or None if one is bad.
+    returns the lowest. `explain(truth, pred, row, cell)` words the refusal of a row; without it, `encode`
+    raises by itself. `dense_counter()` gives a function of the truth and the prediction: the rows in each
+    cell, or None if one is bad.
     """
 
     rows: Shape
     encode: Callable[[Any, Any, Log, int, Extras | None], int]
-    explain: Callable[[Any, Any, int, int], InputError]
+    explain: Callable[[Any, Any, int, int], InputError] | None
     log_type: LogType = LogType()
     dense_counter: Callable[[], Callable[[Any, Any], Array | None]] | None = None
     class_axis: int | None = None  # Of `y_pred`, counted from 0; None if each of its values is a row.
@@ -41,6 +42,7 @@ class Kind(Plan, ABC):
     """The plan of an accumulator that wraps no other: its tables, its encoder and its snapshot."""
 
     takes_ragged = False  # Whether sets of tags and sparse matrices reach `encoder` as `Ragged`.
+    takes_sequences = False  # Whether ragged lists reach it as `Sequences`, rather than as flat tokens.
     counts_on_device = False  # Whether `reduce` can give the rows in each cell, when the batch asks for that.
 
     def __init__(

@@ -14,6 +14,7 @@ from streameval.inputs.groups import learn_groups, to_group_key
 from streameval.inputs.label_values import INTEGERS, known_code
 from streameval.inputs.numbers import to_floats, value_at
 from streameval.inputs.refusals import why_no_weight
+from streameval.inputs.sequences import Sequences, naming_sequences, per_token, to_values_or_sequences
 from streameval.inputs.shapes import Shape, line_up, position_of
 from streameval.inputs.times import EARLIEST, MOST_SECONDS_AHEAD, read_times, why_no_time
 from streameval.inputs.units import are_no_units, hash_into, read_units, why_no_unit
@@ -31,6 +32,8 @@ class _Absent:
 
 
 ABSENT: Any = _Absent()  # `group=None` is a missing key, which is not the same as no argument.
+
+_ARGUMENTS = {"weights": "sample_weight", "times": "time", "given_times": "time", "groups": "group", "units": "unit", "doubtful_units": "unit"}
 
 
 class Extras(NamedTuple):
@@ -50,8 +53,8 @@ class Extras(NamedTuple):
     ) -> "Extras":
         given_times = None if time is None else to_values(time, "time")
         return cls(
-            None if mask is None else _read_mask(to_values(mask, "mask")),
-            None if sample_weight is None else to_values(sample_weight, "sample_weight"),
+            None if mask is None else _read_mask(to_values_or_sequences(mask, "mask")),
+            None if sample_weight is None else to_values_or_sequences(sample_weight, "sample_weight"),
             None if given_times is None else read_times(given_times, time),
             given_times,
             groups,
@@ -70,10 +73,17 @@ class Extras(NamedTuple):
         pieces: list[Any] = [own[entries] if own is not None and own.shape else own for own in self]
         return Extras(*pieces)
 
+    def per_token(self, truth: Sequences) -> "Extras":
+        pairs = zip(self, self._fields, strict=True)
+        return Extras(*[per_token(own, truth, _ARGUMENTS.get(field, field)) for own, field in pairs])
 
-def _read_mask(mask: Values) -> Array:
+
+def _read_mask(mask: Any) -> Any:
     if mask.dtype == bool:
-        return mask  # type: ignore[return-value]
+        return mask
+    if isinstance(mask, Sequences):
+        with naming_sequences(mask):
+            return Sequences(mask.offsets, _read_mask(mask.items))
     numbers: Any = mask if mask.dtype in INTEGERS else to_floats(mask)
     flags = np.asarray(numbers == 1)
     if np.count_nonzero(numbers) != np.count_nonzero(flags):

@@ -1,7 +1,7 @@
 """Rows that each hold any number of items: sets of tags, and the rows of sparse matrices."""
 
 import itertools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,11 +21,11 @@ class Ragged:
         self.offsets, self.items, self.values, self.width = offsets, items, values, width
         self.shape, self.dtype = (len(offsets) - 1,), ("ragged", width, getattr(values, "dtype", None))
 
-    def __getitem__(self, rows: slice) -> "Ragged":
+    def __getitem__(self, rows: slice) -> Self:
         offsets = self.offsets[rows.start : rows.stop + 1]
         own = slice(offsets[0], offsets[-1])
         values = None if self.values is None else self.values[own]
-        return Ragged(offsets - offsets[0], self.items[own], values, self.width)
+        return type(self)(offsets - offsets[0], self.items[own], values, self.width)
 
     @property
     def rows(self) -> Array:

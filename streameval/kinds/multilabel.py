@@ -129,8 +129,7 @@ class _MultilabelKind(Kind):
         return Addition(label * self.outcomes + outcome, own_slots, amounts=sums[used])
 
     def _list_outcomes(self, log: Log, rows: slice, slots: Slots, weights: Array | None) -> Addition:
-        batches = [(at - rows.start, *own) for at, own in log.ragged if rows.start <= at < rows.stop]
-        row, label, outcome = np.concatenate([(own + at, *rest) for at, own, *rest in batches], axis=1)
+        row, label, outcome = log.ragged_in(rows)
         if weights is not None:
             order = np.lexsort((label, row))
             *runs, level = unlisted_runs(row[order], label[order], len(weights), self.width)

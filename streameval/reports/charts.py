@@ -14,6 +14,7 @@ from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
+from streameval.snapshots.entities import EntitiesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import GroupedSnapshot, Ranked
 from streameval.snapshots.rows import tabulate
@@ -65,7 +66,9 @@ def weakest(values: Array, n: int) -> list[int]:
 
 
 @chart.register
-def labels_ranked(snapshot: MultilabelSnapshot, name: str = "f1", n: int = MAX_CLASSES) -> Ranking:
+def labels_ranked(
+    snapshot: MultilabelSnapshot | EntitiesSnapshot, name: str = "f1", n: int = MAX_CLASSES
+) -> Ranking:
     declared = snapshot.describe(name)
     if not declared.per_class or name != declared.name:
         raise ValueError(f"labels are ranked by a per-class metric such as 'f1', not by {name!r}")

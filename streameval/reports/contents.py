@@ -11,6 +11,7 @@ from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
+from streameval.snapshots.entities import ERRORS, EntitiesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, walk
 from streameval.snapshots.per_class import PerClassSnapshot
@@ -58,6 +59,24 @@ def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[ReportBloc
         if rich:
             yield charts.labels_ranked(snapshot)
         yield _per_class(snapshot, "label", "labels")
+
+
+@report.register
+def _entities(snapshot: EntitiesSnapshot, rich: bool) -> Iterator[ReportBlock]:
+    types = _many(len(snapshot.labels), "entity type", "entity types")
+    yield _summary(snapshot, types, snapshot.scheme or "", rows=("sequence", "sequences"))
+    yield _headlines(snapshot, snapshot.headlines(), rich)
+    if not snapshot.count or not snapshot.labels:
+        return
+    if rich:
+        yield charts.labels_ranked(snapshot)
+    yield _per_class(snapshot, "type", "types")
+    columns = [getattr(snapshot, name)(average=None) for name in ERRORS]
+    shown = charts.weakest(-sum(columns), MAX_ROWS)
+    rows = [(words(snapshot.labels[i]), *(amount(column[i]) for column in columns)) for i in shown]
+    rows.append(("(all)", *(amount(column.sum()) for column in columns)))
+    title = "Errors" if len(shown) == len(snapshot.labels) else f"The {len(shown)} types with the most errors"
+    yield DataTable(title, ("type", *(name.replace("_", " ") for name in ERRORS)), rows)
 
 
 @report.register
@@ -145,13 +164,13 @@ def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
         yield _compared(title, "start", [cell(step.start) for step in steps], steps, names)
 
 
-def _summary(snapshot: Snapshot, *facts: str) -> Note:
+def _summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "rows")) -> Note:
     period = ""
     if snapshot.start is not None:
         period = f"{cell(snapshot.start)} to {cell(snapshot.end)}"
         period = f"{period} UTC" if isinstance(snapshot.start, datetime) else f"rows {period}"
     expired = f"{snapshot.expired:,} expired" if snapshot.expired else ""
-    return Note(", ".join(filter(None, [_many(snapshot.count, "row", "rows"), *facts, period, expired])))
+    return Note(", ".join(filter(None, [_many(snapshot.count, *rows), *facts, period, expired])))
 
 
 def _many(count: int, one: str, several: str) -> str:

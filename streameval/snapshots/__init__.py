@@ -5,6 +5,7 @@ from streameval.snapshots.calibration import CalibrationSnapshot, ReliabilityCur
 from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
+from streameval.snapshots.entities import EntitiesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, walk
 from streameval.snapshots.per_class import PerClassSnapshot
@@ -21,6 +22,7 @@ __all__ = [
     "ConfusionSnapshot",
     "CurvesSnapshot",
     "CutSnapshot",
+    "EntitiesSnapshot",
     "GroupedSnapshot",
     "Interval",
     "KindSnapshot",

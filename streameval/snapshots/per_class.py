@@ -242,9 +242,7 @@ class PerClassSnapshot(LabelledSnapshot):
     def _effective_rows(self, query: Query) -> Any:
         if (basis := self._basis(query)) is not None:
             return intervals.effective_rows(basis)
-        rows: Any = self.count
-        if self._weighted and len(self._classes.labels):
-            rows = intervals.effective_rows(self._against_rest(0).sum(-2))
+        rows = self._all_effective_rows()
         if query.options.get("average") != "macro" and query.metric.name not in CLASSES_ALIKE:
             return rows
         # Each class counts the same, so the rare ones decide. With one class it is another quantity.
@@ -252,6 +250,11 @@ class PerClassSnapshot(LabelledSnapshot):
         of_class = np.maximum(divide(true, add_up(true)[..., None], 0) * np.asarray(rows)[..., None], 0.5)
         harmonic = divide(add_up(self._kept) ** 2, add_up(self._kept / of_class), 0)
         return np.where((true > 0).sum(-1) > 1, harmonic, 0)
+
+    def _all_effective_rows(self) -> Any:
+        if self._weighted and len(self._classes.labels):
+            return intervals.effective_rows(self._against_rest(0).sum(-2))
+        return self.count
 
     def _basis(self, query: Query) -> Array | None:
         """For one class's ratio, the rows in its denominator, with the columns of `Entries.values`."""

@@ -49,3 +49,17 @@ class Log:
             cells[:rows] = old + np.maximum(old, 0) // self.side * (side - self.side)
             self.arrays, self.side = (cells, *self.arrays[1:]), side
         return self.side
+
+    def keep_ragged(self, at: int, columns: Array) -> None:
+        """For the batch at `at`: a column for each cell that it adds to, with the batch's row first."""
+        while self.ragged and self.ragged[-1][0] >= at:  # Those were refused, or have been added up.
+            self.ragged.pop()
+        self.ragged.append((at, columns))
+
+    def ragged_in(self, rows: slice) -> Array:
+        """What was kept for these rows, which are now numbered from 0."""
+        batches = [(at - rows.start, own) for at, own in self.ragged if rows.start <= at < rows.stop]
+        joined = np.concatenate([own for _, own in batches], axis=1)
+        if len(batches) > 1 or batches[0][0]:
+            joined[0] += np.repeat([at for at, _ in batches], [own.shape[1] for _, own in batches])
+        return joined

@@ -124,9 +124,11 @@ def drop_unused_keys(layout: Layout, tally: Tally) -> Tally:
     if not (layout.max_labels or layout.max_groups):
         return tally
     used_labels, used_groups = np.zeros(len(tally.labels), bool), np.zeros(len(tally.groups), bool)
-    for axis, used in zip(tally.tables[0].coords, _by_axis(layout, 0, used_labels, used_groups), strict=True):
-        if used is not None:
-            used[axis] = True
+    for at, table in enumerate(tally.tables):  # Only the first need be read for groups: it has every row.
+        marks = _by_axis(layout, at, used_labels, None if at else used_groups)
+        for axis, used in zip(table.coords, marks, strict=True):
+            if used is not None:
+                used[axis] = True
     columns = tally.columns
     if columns:
         are_columns = np.array([type(label) is int and 0 <= label < columns for label in tally.labels], bool)
