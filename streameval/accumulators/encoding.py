@@ -203,7 +203,7 @@ class SequenceEncoding(Encoding):
             super().refuse_mixed_labels(truth.items, pred.items, logs, at)
 
 
-def _end_to_end(truth: Sequences, pred: Sequences) -> list[Any]:
+def _end_to_end(truth: Sequences, pred: Sequences) -> tuple[Any, Any]:
     """With a first axis of length 1, so that `class_axis` means what it does for padded sequences."""
     check_lengths(truth, pred, "y_pred")
-    return [own.items.reshape((1, *own.items.shape)) for own in (truth, pred)]
+    return truth.items.reshape((1, *truth.items.shape)), pred.items.reshape((1, *pred.items.shape))

@@ -33,7 +33,14 @@ class _Absent:
 
 ABSENT: Any = _Absent()  # `group=None` is a missing key, which is not the same as no argument.
 
-_ARGUMENTS = {"weights": "sample_weight", "times": "time", "given_times": "time", "groups": "group", "units": "unit", "doubtful_units": "unit"}
+_ARGUMENTS = {
+    "weights": "sample_weight",
+    "times": "time",
+    "given_times": "time",
+    "groups": "group",
+    "units": "unit",
+    "doubtful_units": "unit",
+}
 
 
 class Extras(NamedTuple):

@@ -72,7 +72,7 @@ def _entities(snapshot: EntitiesSnapshot, rich: bool) -> Iterator[ReportBlock]:
         yield charts.labels_ranked(snapshot)
     yield _per_class(snapshot, "type", "types")
     columns = [getattr(snapshot, name)(average=None) for name in ERRORS]
-    shown = charts.weakest(-sum(columns), MAX_ROWS)
+    shown = charts.weakest(-(snapshot.fn(average=None) + snapshot.invented(average=None)), MAX_ROWS)
     rows = [(words(snapshot.labels[i]), *(amount(column[i]) for column in columns)) for i in shown]
     rows.append(("(all)", *(amount(column.sum()) for column in columns)))
     title = "Errors" if len(shown) == len(snapshot.labels) else f"The {len(shown)} types with the most errors"

@@ -177,7 +177,7 @@ class EntitiesSnapshot(PerClassSnapshot):
         share = intervals.weight_of(self._sequences.values)
         share = divide(share, share.max(initial=0, keepdims=True), 0)
         squares = divide(share**2, intervals.effective_rows(self._sequences.values), 0)
-        part, whole, _ = formula(ClassOutcomes(*np.eye(3), np.zeros(3)))  # Of a lone tp, fp and fn.
+        part, whole, _ = formula(ClassOutcomes.of_table(np.eye(4)[[3, 1, 2]]))  # Of a lone tp, fp and fn.
         residual = part - divide(part @ counts @ share, whole @ counts @ share, 0) * whole
         together, apart = add_up(squares * (residual @ counts) ** 2), residual**2 @ counts @ squares
         return max(1.0, divide(together, apart, 1))

@@ -21,7 +21,7 @@ def golden(name):
     )
 
 
-GOLDEN, MIGRATED = golden("format-1"), golden("format-1-migrated")
+GOLDEN, MIGRATED = golden("format-1") | golden("format-2-entities"), golden("format-1-migrated")
 
 
 def said_by(accumulator):

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from seqeval.metrics import f1_score
 from sklearn import metrics as sk
 
 import streameval as se
@@ -16,6 +17,7 @@ from streameval.integrations.dask import evaluate as on_dask
 from streameval.integrations.ray import evaluate as on_ray
 from streameval.integrations.spark import evaluate as on_spark
 from tests.integrations import local
+from tests.streams import TAGS, close
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support")
 RANDOM = np.random.default_rng(0)
@@ -31,6 +33,16 @@ def matrix_of(total):
 def rows(container=np.array):
     scores = [container(row) for row in SCORES.tolist()]
     return pd.DataFrame({"y": TRUTH, "p": scores, "id": pd.Series(range(40), dtype=object)})
+
+
+def assert_counts_sentences(evaluate, make_frame):
+    true, pred = (
+        [own.tolist() for own in np.split(np.take(TAGS, ids), [3, 4, 11, 18, 30])]
+        for ids in (TRUTH, PREDICTED)
+    )
+    template = se.Collection(entities=se.Entities(), tokens=se.ConfusionMatrix(TAGS[:3]))
+    m = evaluate(make_frame(pd.DataFrame({"y": true, "p": pred})), template, "y", "p").compute()
+    assert (m["entities/f1"], m["tokens"].matrix.tolist()) == (close(f1_score(true, pred)), MATRIX)
 
 
 FRAMES = {
@@ -50,6 +62,10 @@ FRAMES = {
 @pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)
 def test_dask_keeps_arrays_of_scores(make, container):
     assert matrix_of(on_dask(make(rows(container)), se.ConfusionMatrix(), "y", "p")) == MATRIX
+
+
+def test_dask_counts_sentences():
+    assert_counts_sentences(on_dask, lambda rows: dd.from_pandas(rows, 3))
 
 
 def test_dask_filters_still_see_text():
@@ -108,6 +124,9 @@ class TestRay:
         with local.ray_cluster() as ray:
             yield ray
 
+    def test_sentences(self, ray):
+        assert_counts_sentences(on_ray, lambda rows: ray.data.from_pandas(rows, override_num_blocks=3))
+
     def test_tensors_keep_their_shape(self, ray):
         masks, logits = TRUTH.reshape(5, 2, 4), np.moveaxis(SCORES.reshape(5, 2, 4, 3), -1, 1)
         items = [{"y": y, "p": p} for y, p in zip(masks, logits, strict=True)]
@@ -138,6 +157,9 @@ class TestSpark:
     @pytest.fixture
     def frame(self, spark):
         return spark.createDataFrame(zip(TRUTH.tolist(), PREDICTED.tolist(), strict=True), ["y", "p"])
+
+    def test_sentences(self, spark):
+        assert_counts_sentences(on_spark, spark.createDataFrame)
 
     def test_large_types(self, spark, frame):
         spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")

@@ -176,7 +176,10 @@ def test_each_sequence_has_a_weight_a_mask_a_group_and_a_time(count):
 @pytest.mark.parametrize("unit", [None, np.arange(300) // 7])
 def test_units_hold_whole_sequences(unit):
     true, pred = sentences(300)
-    members = {"entities": se.Entities(ID2LABEL, ignore_index=-100), "tokens": se.ConfusionMatrix(5, ignore_index=-100)}
+    members = {
+        "entities": se.Entities(ID2LABEL, ignore_index=-100),
+        "tokens": se.ConfusionMatrix(5, ignore_index=-100),
+    }
     ragged, square = (se.Clustered(se.Collection(**members)) for _ in range(2))
     for some in slice(100), slice(100, 300):
         ragged.update(true[some], pred[some], unit=None if unit is None else unit[some])
