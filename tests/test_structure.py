@@ -27,6 +27,7 @@ LAYERS = [
     "durations",
     "errors",
     "forks",
+    "lazy",
 ]
 INTERNAL = {"metrics", "inputs", "state", "kernels"}
 

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +11,7 @@ from streameval.errors import InputError, show
 from streameval.inputs.arrays import Values, library_of, to_list
 from streameval.inputs.label_values import NO_CODE, NotALabel, to_integers, to_key, to_keys
 from streameval.kernels.rules import TruthRule
+from streameval.lazy import lazy
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array
 from streameval.state.keys import Column, distinct, kinds_of, translate
@@ -126,7 +126,7 @@ class Labels:
             return rule.ignored
         return NO_CODE - (rule.ignored == NO_CODE)
 
-    @cached_property
+    @lazy
     def truth_rule(self) -> TruthRule:
         """For the codes of declared labels. Labels 0 to C − 1, and an integer to ignore, are their own."""
         assert self.ids is not None
@@ -135,7 +135,7 @@ class Labels:
             ignored = _IGNORED_CODE if self.position(ignored) is None else self.position(ignored)
         return TruthRule.of(len(self.ids), ignored)  # type: ignore[arg-type]
 
-    @cached_property
+    @lazy
     def are_own_codes(self) -> bool:
         ignored = 0 if self.ignore_index is None else self.ignore_index
         return isinstance(self.ids, range) and isinstance(ignored, int) and ignored < 2**63
@@ -153,7 +153,7 @@ class Labels:
         table = np.array([self.code_of(key, miss) for key in to_keys(keys)], np.int64)
         return translate(codes, table) if codes.ndim else table[codes, None]
 
-    @cached_property
+    @lazy
     def _lookup(self) -> tuple[Array, int] | None:
         """For integers that lie close together: the code of each from the lowest on, and that one."""
         known: Any = [*(self.ids or ()), *[self.ignore_index] * (self.ignore_index is not None)]

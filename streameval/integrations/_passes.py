@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from streameval.accumulators import Accumulator
 from streameval.errors import InputError
 from streameval.integrations import _repeats
 from streameval.integrations.torch import all_gather_bytes, all_merge, torch
+from streameval.lazy import lazy
 
 _ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group", "unit")
 
@@ -28,7 +28,7 @@ class LoaderPass:
         self._samplers = [_repeats.distributed_sampler(loader) for loader in loaders]
         self._first_batch: bytes | None = None  # A digest, once a step has been counted.
 
-    @cached_property
+    @lazy
     def masks(self) -> Sequence[Any]:
         """For each step, which examples are no repeats. Empty if there are none to leave out."""
         if not self._is_training:

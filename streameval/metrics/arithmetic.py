@@ -2,33 +2,15 @@
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from streameval.lazy import lazy as lazy
 from streameval.state.entries import Array
 
 TINY = np.array(5e-324)  # As the least divisor, it turns 0/0 into 0 and changes nothing else.
 _FLOAT = np.dtype(np.float64)
-
-if TYPE_CHECKING:
-    from functools import cached_property as lazy
-else:
-
-    class lazy:
-        """`cached_property` without the lock that Python 3.11 shares among all instances."""
-
-        def __init__(self, function):
-            self.function, self.__doc__ = function, function.__doc__
-
-        def __get__(self, instance, owner=None):
-            if instance is None:
-                return self
-            value = instance.__dict__[self.function.__name__] = self.function(instance)
-            return value
-
-
-__all__ = ["TINY", "add_up", "divide", "frozen", "lazy", "mean", "sum_into"]
 
 
 def divide(part: Any, whole: Any, undefined: Any = math.nan) -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streameval.metrics.arithmetic import TINY, add_up, divide, lazy, mean, sum_into
+from streameval.lazy import lazy
+from streameval.metrics.arithmetic import TINY, add_up, divide, mean, sum_into
 from streameval.metrics.ratios import ClassOutcomes
 from streameval.state.entries import Array
 

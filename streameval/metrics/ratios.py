@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streameval.metrics.arithmetic import TINY, add_up, divide, lazy, mean
+from streameval.lazy import lazy
+from streameval.metrics.arithmetic import TINY, add_up, divide, mean
 from streameval.state.entries import Array
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streameval.metrics.arithmetic import lazy
+from streameval.lazy import lazy
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import (
     NOT_NEGATIVE,

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streameval.lazy import lazy
 from streameval.metrics import calibration
-from streameval.metrics.arithmetic import divide, frozen, lazy, sum_into
+from streameval.metrics.arithmetic import divide, frozen, sum_into
 from streameval.snapshots.base import KindSnapshot, Period
 from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, metric
 from streameval.state.classes import Classes, Label

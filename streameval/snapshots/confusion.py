@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streameval.lazy import lazy
 from streameval.metrics import confusion, intervals
-from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
+from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.metrics.confusion import PairOutcomes
 from streameval.snapshots import confusion_intervals
 from streameval.snapshots.base import Period

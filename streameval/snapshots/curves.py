@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from streameval.lazy import lazy
 from streameval.metrics import curves, intervals
-from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
+from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.snapshots.base import Interval, LabelledSnapshot, Period
 from streameval.snapshots.cuts import Cuts, CutSnapshot
 from streameval.snapshots.histogram import BinGrid

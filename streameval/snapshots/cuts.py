@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streameval.metrics.arithmetic import lazy
+from streameval.lazy import lazy
 from streameval.metrics.curves import at_or_above
 from streameval.snapshots.base import Period
 from streameval.snapshots.confusion import ConfusionSnapshot

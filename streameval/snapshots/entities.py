@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from streameval.lazy import lazy
 from streameval.metrics import intervals, ratios
-from streameval.metrics.arithmetic import add_up, divide, lazy
+from streameval.metrics.arithmetic import add_up, divide
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import PerClassSnapshot, class_count, formula_of

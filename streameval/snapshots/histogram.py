@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from streameval.lazy import lazy
 from streameval.metrics import curves
-from streameval.metrics.arithmetic import divide, lazy
+from streameval.metrics.arithmetic import divide
 from streameval.state.coarsening import needed_shifts
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 from streameval.state.score_keys import FloatType, Scale, bin_edges

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streameval.kernels.multilabel import IGNORED, TRUE_NEGATIVE
+from streameval.lazy import lazy
 from streameval.metrics import intervals, ratios
-from streameval.metrics.arithmetic import add_up, divide, frozen, lazy, mean
+from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import (

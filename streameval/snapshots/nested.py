@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streameval.metrics.arithmetic import lazy
+from streameval.lazy import lazy
 from streameval.metrics.intervals import wilson
 from streameval.snapshots.across_groups import SUMMARIES, AcrossGroups, values_by_group
 from streameval.snapshots.base import ROW_KEYS, KindSnapshot, Period, Snapshot

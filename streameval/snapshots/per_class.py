@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 
 import numpy as np
 
+from streameval.lazy import lazy
 from streameval.metrics import intervals, ratios
-from streameval.metrics.arithmetic import add_up, divide, frozen, lazy
+from streameval.metrics.arithmetic import add_up, divide, frozen
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import LabelledSnapshot
 from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Direction, Metric, Query, metric

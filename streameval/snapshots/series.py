@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from streameval.metrics.arithmetic import lazy
+from streameval.lazy import lazy
 from streameval.metrics.changes import LEAST_HISTORY, shifts
 from streameval.snapshots.across_groups import AcrossGroups
 from streameval.snapshots.base import KindSnapshot, Snapshot

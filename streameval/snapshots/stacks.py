@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval.metrics.arithmetic import lazy
+from streameval.lazy import lazy
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.registry import Query
 from streameval.state.entries import Array, Entries, add_repeats, order_by, starts_of_runs, sum_by

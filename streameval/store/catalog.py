@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from streameval.accumulators import Accumulator
 from streameval.accumulators.versions import can_merge, common_template, merge_widely
 from streameval.errors import MergeError
+from streameval.lazy import lazy
 from streameval.store.keys import HEARTBEAT, SHARD, Key, owner_of, stem_of
 from streameval.store.ledger import Ledger
 from streameval.store.merging import merge_from, some_of
@@ -124,7 +124,7 @@ class Catalog:
     def __bool__(self) -> bool:
         return bool(self._own or self._sums)
 
-    @cached_property
+    @lazy
     def writers(self) -> list[Writer]:
         by_owner: dict[str, dict[Key, Record]] = defaultdict(dict)
         for stem, records in sorted(self._publishers.items()):
@@ -140,7 +140,7 @@ class Catalog:
             writers.insert(0, Writer(COMPACTED, age, True, folded=max(self._count(self._sums, []), 1)))
         return writers
 
-    @cached_property
+    @lazy
     def versions(self) -> list[Version]:
         """Oldest first. One that has stopped while others went on was rolled back, and counts as older."""
         running = {writer.id for writer in self.writers if not (writer.closed or writer.silent)}
@@ -249,7 +249,7 @@ class Catalog:
             count for settings, count in self._fold.forgotten.items() if settings in held
         )
 
-    @cached_property
+    @lazy
     def _in_store_time(self) -> list[Record]:
         times = self.survey.listing.times
         return [
@@ -257,7 +257,7 @@ class Catalog:
             *(by_store_time(own, times.get(key.text, own.time)) for key, own in self._own.items()),
         ]
 
-    @cached_property
+    @lazy
     def _alike(self) -> list[Alike]:
         """Each of the settings that have rows joins the oldest version that it can be merged with."""
         found: list[Alike] = []

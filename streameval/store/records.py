@@ -5,13 +5,13 @@ import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgpack
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.accumulators.versions import can_merge, settings_digest
+from streameval.lazy import lazy
 from streameval.store.keys import stem_of
 
 FORMAT = 2
@@ -76,7 +76,7 @@ class Fold:
         bytes  # Thousands of marks take longer to unpack than a small state, and few reads need them.
     )
 
-    @cached_property
+    @lazy
     def marks(self) -> dict[str, Mark]:
         return {stem: Mark(*mark) for stem, mark in msgpack.unpackb(self.packed_marks).items()}
 

@@ -1,0 +1,21 @@
+"""Attributes that are worked out when first read."""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["lazy"]
+
+if TYPE_CHECKING:
+    from functools import cached_property as lazy
+else:
+
+    class lazy:
+        """`cached_property` without the lock that Python 3.11 shares, and a fork may leave held."""
+
+        def __init__(self, function):
+            self.function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.function.__name__] = self.function(instance)
+            return value
