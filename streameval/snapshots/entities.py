@@ -134,21 +134,21 @@ class EntitiesSnapshot(PerClassSnapshot):
         return intervals.effective_rows(self._table[..., : MISSED + 1, :].sum((-3, -2)))
 
     def _class_interval(self, query: Query, position: int, level: float) -> tuple[float, float]:
-        return self._interval(query, [position], [formula_of(query)], level)
+        return self._redrawn(query, [position], [formula_of(query)], level)
 
     def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
-        return self._interval(query, self._rarest_types(), [formula_of(query)], level)
+        return self._redrawn(query, self._rarest_types(), [formula_of(query)], level)
 
     def _resampled_interval(self, query: Query, level: float) -> tuple[float, float] | None:
         if not len(types := self._rarest_types()):
             return None
-        return self._interval(query, types, [ratios.precision, ratios.recall, ratios.f1], level, draws=DRAWS)
+        return self._redrawn(query, types, [ratios.precision, ratios.recall, ratios.f1], level, draws=DRAWS)
 
     def _rarest_types(self) -> Array:
         kept = np.flatnonzero(self._kept)
         return kept[np.argsort(self._outcomes.true[kept], kind="stable")[:_RAREST_TYPES]]
 
-    def _interval(
+    def _redrawn(
         self, query: Query, types: Any, formulas: list[Formula], level: float, **options: Any
     ) -> tuple[float, float]:
         """Redraw each type's outcomes. One more entity may be of any of these `types`."""
