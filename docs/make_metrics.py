@@ -20,7 +20,10 @@ def row(metric: snapshots.Metric) -> str:
     name = f"{metric.name}({metric.needs})" if metric.needs else metric.name
     names = ", ".join(f"`{one}`" for one in (name, *(f"{name}_{suffix}" for suffix in metric.variants)))
     limits = " to ".join(f"{end:g}".replace("inf", "∞").replace("-", "−") for end in metric.range)
-    flags = ("yes" * metric.per_class, "yes" * metric.has_interval)
+    flags = (
+        "yes" * metric.per_class,
+        "yes" if metric.has_interval else "in `Clustered`" * bool(metric.jackknife),
+    )
     return f"| {' | '.join((names, metric.summary, limits, metric.direction or '', *flags))} |\n"
 
 

@@ -23,7 +23,7 @@ from streameval.kinds.curves import Curves
 from streameval.kinds.entities import Entities
 from streameval.kinds.multilabel import MultilabelConfusionMatrix
 from streameval.kinds.top_k import TopK
-from streameval.snapshots import metric
+from streameval.snapshots import compare, metric
 
 if TYPE_CHECKING:
     from streameval.store import Store
@@ -44,6 +44,7 @@ __all__ = [
     "Store",
     "TopK",
     "Window",
+    "compare",
     "evaluate",
     "from_bytes",
     "load",

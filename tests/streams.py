@@ -115,6 +115,7 @@ NESTINGS = [
     ("collection", ("minutes", LEAF), LEAF),
     ("grouped", ("collection", ("minutes", LEAF), LEAF)),
     ("minutes", ("collection", ("grouped", LEAF), ("collection", LEAF))),
+    ("clustered", ("minutes", ("grouped", LEAF))),
 ]
 
 
@@ -135,6 +136,8 @@ def build(nesting, leaf):
             return se.Window(*inner, span=12, step=4)
         case "grouped":
             return se.Grouped(*inner)
+        case "clustered":
+            return se.Clustered(*inner, buckets=16)
         case "collection":
             return se.Collection(**dict(zip("ab", inner, strict=False)))
     return leaf.make()
@@ -162,6 +165,8 @@ def draw_rows(nesting, leaf, seed, count, weighted=False):
         # Out of order, with gaps, and often on the very edge of a step.
         minutes = random.choice([0, 1, 2, 3, 7, 8][random.integers(4) :], count)
         rows["time"] = NOW - 60.0 * minutes - random.choice([0, 0.001, 30, 60], count)
+    if "clustered" in words(nesting):
+        rows["unit"] = random.integers(5, size=count)
     return rows
 
 

@@ -11,7 +11,7 @@ from streameval.inputs.device import DeviceBatch, NotReducible
 from streameval.inputs.extras import Extras
 from streameval.inputs.labels import Labels
 from streameval.inputs.shapes import Shape
-from streameval.snapshots import Period, Snapshot
+from streameval.snapshots import KindSnapshot, Period
 from streameval.state.entries import Array
 from streameval.state.layout import Layout, TableSpec
 from streameval.state.log import Log, LogType
@@ -68,7 +68,7 @@ class Kind(Plan, ABC):
         """For batches like this one. It looks at types and shapes, never at values, and keeps no array."""
 
     @abstractmethod
-    def snapshot(self, view: View, period: Period | None) -> Snapshot: ...
+    def snapshot(self, view: View, period: Period | None) -> KindSnapshot: ...
 
     def additions(self, log: Log, rows: slice, slots: Slots, weights: Array | None) -> Sequence[Addition]:
         """What these rows of the log add to each table."""

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from operator import itemgetter
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, cast, overload
+
+import numpy as np
 
 from streameval.accumulators import settings
 from streameval.accumulators.kind import Kind
@@ -14,8 +16,11 @@ from streameval.accumulators.settings import Portable
 from streameval.durations import to_microseconds, to_text
 from streameval.inputs.times import one_time, to_datetime
 from streameval.kernels import numbers
+from streameval.lazy import lazy
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Period, Series, Snapshot
 from streameval.snapshots.stacks import WindowTables
+from streameval.snapshots.units import Units
+from streameval.state.buckets import BucketedTable
 from streameval.state.keys import in_order
 from streameval.state.layout import Steps
 from streameval.state.tally import Tally
@@ -193,7 +198,27 @@ def _follow(plan: Plan, views: list[View], windowed_only: bool = False) -> Snaps
 
 
 def _of_kind(kind: Kind, view: View, period: Period | None) -> Snapshot:
-    return kind.snapshot(view.of_all_buckets() if view.layout.buckets else view, period)
+    """The kind never sees buckets, nor whether its rows came in sequences."""
+    if not view.layout.buckets:
+        found = kind.snapshot(view, period)
+        return found._with_units(None, True) if view.has_sequences else found
+    total = view.of_all_buckets()
+    without = _WithoutBuckets(Portable(kind), view, total, period)
+    units = Units(view.layout.buckets, np.unique(view.tables[0].coords[0]).tolist(), without)
+    return kind.snapshot(total, period)._with_units(units, False)
+
+
+class _WithoutBuckets:
+    def __init__(self, kind: Portable, view: View, total: View, period: Period | None) -> None:
+        self._kind, self._view, self._total, self._period = kind, view, total, period
+
+    @lazy
+    def _tables(self) -> list[BucketedTable]:
+        return list(map(BucketedTable, self._view.layout.tables, self._view.tables, self._total.tables))
+
+    def __call__(self, buckets: Sequence[int]) -> Snapshot:
+        tables, kind = tuple(table.without(buckets) for table in self._tables), cast(Kind, self._kind.plan)
+        return kind.snapshot(self._total._replace(tables=tables), self._period)
 
 
 def _grouped(inner: Plan, views: list[View], windowed_only: bool, names: tuple[str, ...]) -> GroupedSnapshot:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from streameval.cli.compare import compare
 from streameval.cli.evaluate import evaluate
 from streameval.cli.failures import BAD_INPUT, Failure, one_line
 from streameval.cli.merge import merge
@@ -51,6 +52,7 @@ def app() -> None:
 
 app.add_command(evaluate)
 app.add_command(show)
+app.add_command(compare)
 app.add_command(merge)
 app.add_command(serve)
 app.add_command(store)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 from streameval.cli.failures import Failure, printable
-from streameval.snapshots import Interval, Snapshot, walk
+from streameval.snapshots import Comparison, Interval, Snapshot, compare, walk
 from streameval.snapshots.registry import UnknownName
 from streameval.snapshots.short_names import AmbiguousName, full_name
 
@@ -42,6 +42,7 @@ class Verdict(NamedTuple):
     holds: bool
     undecided_within: Interval | None = None  # The bounds, where they lie on both sides of the limit.
     scope: str = ""  # Which rows were judged, where there are groups.
+    comparison: Comparison | None = None  # Where the value is a difference.
 
     def __str__(self) -> str:
         finding = f"it is {self.value}"
@@ -51,12 +52,16 @@ class Verdict(NamedTuple):
                 f"the scores are binned, so it may be anywhere from {low} to {high};"
                 " count them again with a larger max_bins= (in evaluate, --max-bins)"
             )
+        if found := self.comparison:
+            interval = found.reason or f"its interval is {found.low:.6g} to {found.high:.6g}"
+            finding = f"b - a is {self.value:.6g}; {interval}"
         condition = f"{self.require} {self.scope}".rstrip()
         return printable(f"{'ok    ' if self.holds else 'FAILED'}  {condition}: {finding}")
 
     def to_document(self) -> dict[str, Any]:
         document = {"require": self.require, "value": self.value, "holds": self.holds}
         document |= {"scope": self.scope} if self.scope else {}
+        document |= {"interval": [found.low, found.high]} if (found := self.comparison) else {}
         return document | ({"bounds": self.undecided_within} if self.undecided_within else {})
 
 
@@ -71,11 +76,11 @@ class Gate:
                 "--require takes a metric, a comparison and a number, in quotes,"
                 f" such as 'f1_macro>=0.8', not {text!r}"
             )
-        self._text, self._name = text.strip(), found[1].strip(" ")
+        self._text, self.name = text.strip(), found[1].strip(" ")
         self._compare, self._limit = COMPARISONS[found[2]], float(found[3])
 
     def judge(self, snapshot: Snapshot) -> Verdict:
-        name = _resolved(snapshot, self._name)
+        name = _resolved(snapshot, self.name)
         verdict = self._verdict(*_value_and_bounds(snapshot, name))
         if _groups_behind(snapshot, name):
             return verdict._replace(scope="on the total (--require-each judges every group)")
@@ -83,16 +88,22 @@ class Gate:
 
     def judge_each(self, snapshot: Snapshot) -> list[Verdict]:
         """The groups that fail or, if none does, the one that comes closest."""
-        name = _resolved(snapshot, self._name)
-        _value_and_bounds(snapshot, name)  # A name that does not exist is bad usage.
-        if not (found := _groups_behind(snapshot, name)):
-            raise Failure(f"--require-each needs groups, as --by makes, that each have {self._name!r}")
-        groups, own_name = found
+        groups, own_name = self._groups(snapshot)
         verdicts = []
         for key, group in groups.items():
             # A label that was learnt may be missing from some groups.
             reading = _value_and_bounds(group, own_name) if _has(group, own_name) else _NO_VALUE
             verdicts.append(self._verdict(*reading)._replace(scope=f"in group {key!r}"))
+        return self._notable(verdicts)
+
+    def _groups(self, snapshot: Snapshot) -> tuple[Any, str]:
+        name = _resolved(snapshot, self.name)
+        _value_and_bounds(snapshot, name)  # A name that does not exist is bad usage.
+        if not (found := _groups_behind(snapshot, name)):
+            raise Failure(f"--require-each needs groups, as --by makes, that each have {self.name!r}")
+        return found
+
+    def _notable(self, verdicts: list[Verdict]) -> list[Verdict]:
         if not verdicts:
             return [self._verdict(*_NO_VALUE)._replace(scope="with no group")]
         closest = min(verdicts, key=lambda verdict: abs(verdict.value - self._limit))
@@ -104,6 +115,25 @@ class Gate:
         nearest = min(max(bounds.low, self._limit), bounds.high)  # So that == is undecided too.
         outcomes = [self._compare(possible, self._limit) for possible in (*bounds, nearest)]
         return Verdict(self._text, value, all(outcomes), bounds if any(outcomes) != all(outcomes) else None)
+
+    def judge_difference(self, a: Snapshot, b: Snapshot, level: float) -> Verdict:
+        return self._difference_verdict(compare(a, b, self.name, level=level), "")
+
+    def judge_each_difference(self, a: Snapshot, b: Snapshot, level: float) -> list[Verdict]:
+        """For every group of either. One that the other lacks fails."""
+        (ours, name), (theirs, _), verdicts = self._groups(a), self._groups(b), []
+        for key in dict.fromkeys([*ours, *theirs]):
+            if all(key in own and _has(own[key], name) for own in (ours, theirs)):
+                found = compare(ours[key], theirs[key], name, level=level)
+                verdicts.append(self._difference_verdict(found, f"in group {key!r}"))
+            else:
+                verdicts.append(self._verdict(*_NO_VALUE)._replace(scope=f"in group {key!r}"))
+        return self._notable(verdicts)
+
+    def _difference_verdict(self, found: Comparison, scope: str) -> Verdict:
+        """It holds only if it would for the whole interval, so it fails where there is none."""
+        holds = all(self._compare(end, self._limit) for end in (found.low, found.high))
+        return Verdict(self._text, found.difference, holds, scope=scope, comparison=found)
 
 
 def _value_and_bounds(snapshot: Snapshot, name: str) -> tuple[float, Interval]:

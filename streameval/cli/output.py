@@ -85,7 +85,7 @@ class Output:
         refresh: bool = False,
     ) -> int:
         """Print and write all that was asked for, and return the exit status."""
-        snapshot, steps = self._read(accumulator)
+        snapshot, steps = self.read(accumulator)
         verdicts = [gate.judge(snapshot) for gate in self.gates]
         verdicts += [verdict for gate in self.group_gates for verdict in gate.judge_each(snapshot)]
         if skipped:
@@ -109,7 +109,7 @@ class Output:
             click.echo(text)
         return 0 if all(verdict.holds for verdict in verdicts) else GATE_FAILED
 
-    def _read(self, accumulator: Any) -> tuple[Snapshot, Steps]:
+    def read(self, accumulator: Any) -> tuple[Snapshot, Steps]:
         if not accumulator.windowed:
             if self.series or self.span is not None or self.end is not None:
                 raise Failure("--span, --end and --series are for a Window, and this state has none")

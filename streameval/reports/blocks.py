@@ -66,6 +66,7 @@ class Ranking(NamedTuple):
     title: str
     x_label: str
     values: Sequence[NamedValue]
+    from_zero: bool = False  # A line marks 0.
 
 
 Chart = Heat | LineChart | Ranking

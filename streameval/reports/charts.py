@@ -12,6 +12,7 @@ from streameval.metrics.arithmetic import divide
 from streameval.reports.blocks import Chart, Heat, Line, LineChart, NamedValue, Ranking, words
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
+from streameval.snapshots.comparison import Comparisons
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.entities import EntitiesSnapshot
@@ -112,6 +113,12 @@ def _ranking_title(shown: int, total: int, things: str, order: str = "worst") ->
     if shown < total:
         return f"The {shown} {order} of {total:,} {things}"
     return f"{things[0].upper()}{things[1:]}, {order} first"
+
+
+@chart.register
+def differences(table: Comparisons) -> Ranking:
+    values = [NamedValue(words(one.name), one.difference, one.low, one.high) for one in table.values()]
+    return Ranking(f"Differences, with {100 * table.level:g}% intervals", "b - a", values, from_zero=True)
 
 
 @chart.register

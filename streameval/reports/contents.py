@@ -9,6 +9,7 @@ from streameval.reports import charts
 from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, amount, cell, words
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
+from streameval.snapshots.comparison import Comparisons
 from streameval.snapshots.confusion import ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.entities import ERRORS, EntitiesSnapshot
@@ -162,6 +163,28 @@ def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
             yield from (charts.over_time(recent, name) for name in names)
         title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
         yield _compared(title, "start", [cell(step.start) for step in steps], steps, names)
+
+
+@report.register
+def _comparisons(table: Comparisons, rich: bool) -> Iterator[ReportBlock]:
+    if rich:
+        yield charts.differences(table)
+    for paired, how in (True, "paired by unit"), (False, "as independent samples"):
+        rows = [
+            (words(one.name), one.a, one.b, *one[3:6], _chance(one.p_value), one.verdict)
+            for one in table.values()
+            if one.paired == paired
+        ]
+        if rows:
+            header = "metric", "a", "b", "b - a", "low", "high", "p", "b is"
+            yield DataTable(f"Differences, {how}, with {100 * table.level:g}% intervals", header, rows)
+    for reason in dict.fromkeys(one.reason for one in table.values() if one.reason):
+        names = ", ".join(words(one.name) for one in table.values() if one.reason == reason)
+        yield Note(f"{names}: {reason}.")
+
+
+def _chance(p_value: float) -> str:
+    return "<0.0001" if p_value < 1e-4 else f"{p_value:.4f}"
 
 
 def _summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "rows")) -> Note:

@@ -128,6 +128,8 @@ def _ranking(chart: Ranking, ax: "Axes") -> None:
     places = np.arange(len(values))
     (drawn,) = ax.plot(values, places, "o")
     ax.hlines(places, lows, highs, color=drawn.get_color(), alpha=0.35, linewidth=4)
+    if chart.from_zero:
+        ax.axvline(0, color="grey", linewidth=1)
     ax.set_yticks(places, [item.name for item in chart.values], **PLAIN)
     ax.set_ylim(max(len(places), 1) - 0.5, -0.5)
     ax.set_xlabel(chart.x_label).set(**PLAIN)

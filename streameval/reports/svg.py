@@ -90,10 +90,12 @@ def lines(chart: LineChart) -> str:
 def ranking(chart: Ranking) -> str:
     left = 14 + CHARACTER * max((len(item.name) for item in chart.values), default=0)
     bottom = 20 * len(chart.values) + 4
-    x = Axis.around([item[1:] for item in chart.values], left, left + 280)
+    x = Axis.around([item[1:] for item in chart.values] + [(0, 0, 0)] * chart.from_zero, left, left + 280)
     parts = [_text(left + 140, bottom + 34, chart.x_label)]
     for value, label in _number_ticks(x):
         parts += [_grid(x(value), 0, x(value), bottom), _text(x(value), bottom + 15, label)]
+    if chart.from_zero:
+        parts.append(_path([x(0), x(0)], [0, bottom], 'stroke="grey"'))
     for i, (name, value, low, high) in enumerate(chart.values):
         y = 20 * i + 12
         parts.append(_text(left - 8, y + 4, name, "end"))

@@ -2,6 +2,7 @@
 
 from streameval.snapshots.base import Interval, KindSnapshot, Period, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot, ReliabilityCurve
+from streameval.snapshots.comparison import Comparison, Comparisons, compare
 from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
@@ -18,6 +19,8 @@ __all__ = [
     "CalibrationSnapshot",
     "Change",
     "CollectionSnapshot",
+    "Comparison",
+    "Comparisons",
     "Confusion",
     "ConfusionSnapshot",
     "CurvesSnapshot",
@@ -40,6 +43,7 @@ __all__ = [
     "TableSnapshot",
     "TopKSnapshot",
     "UnknownName",
+    "compare",
     "metric",
     "walk",
 ]

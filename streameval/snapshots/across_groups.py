@@ -9,6 +9,7 @@ import numpy as np
 from streameval.metrics import gaps, intervals
 from streameval.snapshots.base import Interval, KindSnapshot, Snapshot
 from streameval.snapshots.registry import SHARE, Metric, Query, UnknownName
+from streameval.snapshots.units import LeftOut
 from streameval.state.entries import Array
 
 SUMMARIES = ("gap", "ratio", "mean")
@@ -35,7 +36,7 @@ class AcrossGroups(KindSnapshot):
         elif self._summary == "ratio":
             fields = {"summary": f"The lowest over the highest {name} of any group.", "direction": "higher"}
             fields |= {"range": SHARE}
-        fields.setdefault("interval", inner.has_interval and _gap_interval)
+        fields.setdefault("interval", _gap_interval)
         declared: Metric = inner._replace(
             name=f"{self._summary}/{name}", function=_summarize, per_class=False, vectorized=False, **fields
         )
@@ -47,8 +48,26 @@ class AcrossGroups(KindSnapshot):
     def _count(self) -> int:
         return self._total.count
 
+    def _why_no_interval(self, query: Query) -> str | None:
+        leaf, inner = self._total._find(self._name)
+        return None if self._summary == "mean" else leaf._why_no_interval(inner)
+
+    def _can_pair(self, query: Query) -> bool:
+        return self._summary == "mean"
+
+    def _left_out(self, query: Query) -> LeftOut:
+        """The groups are the units of their mean."""
+        values = self.values(query.options)
+        total, others = sum(values.values()), max(len(values) - 1, 1)
+        left_out = {key: (total - value) / others for key, value in values.items()}
+        return LeftOut(left_out, dict.fromkeys(values, 1.0), None)
+
     def _bounds(self, query: Query) -> Interval:
-        value, ends = self._value(query), [self._groups[key].bounds(self._name) for key in self.values({})]
+        value, found = (
+            self._value(query),
+            (self._groups[key]._find(self._name) for key in self.values(query.options)),
+        )
+        ends = [leaf._bounds(own.given(query.options)) for leaf, own in found]
         if math.isnan(value) or all(low == high for low, high in ends):
             return Interval(value, value)
         lows, highs = np.array(ends).T

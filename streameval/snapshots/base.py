@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streameval.lazy import lazy
+from streameval.metrics import jackknife
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.registry import (
     NOT_NEGATIVE,
@@ -19,6 +20,7 @@ from streameval.snapshots.registry import (
     nearest,
     registry_of,
 )
+from streameval.snapshots.units import LeftOut, Units
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Entries
 
@@ -39,6 +41,29 @@ class Period(NamedTuple):
 class Interval(NamedTuple):
     low: float
     high: float
+
+    @property
+    def reason(self) -> str | None:
+        """Why both ends are NaN although the value is not, if that is known."""
+        return None
+
+
+class NoInterval(Interval):
+    reason: str = ""
+
+    @classmethod
+    def because(cls, reason: str) -> "NoInterval":
+        found = cls(math.nan, math.nan)
+        found.reason = reason
+        return found
+
+    def __repr__(self) -> str:
+        return f"Interval(low=nan, high=nan, reason={self.reason!r})"
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
 
 
 class Snapshot(Displayable):
@@ -94,8 +119,14 @@ class Snapshot(Displayable):
         raise NotImplementedError
 
     def describe(self, name: str) -> Metric:
-        """The declaration of the metric behind a flat name."""
-        return self._find(name)[1].metric
+        """The declaration of the metric behind a flat name. `has_interval` is about this snapshot."""
+        leaf, query = self._find(name)
+        has_interval = leaf._why_no_interval(query) is None
+        return (
+            query.metric
+            if has_interval == query.metric.has_interval
+            else query.metric._replace(interval=has_interval)
+        )
 
     def value(self, name: str) -> float:
         """The value of a flat name, through any nesting."""
@@ -114,27 +145,19 @@ class Snapshot(Displayable):
         return {prefix + name: self.value(name) for name in self._chosen(names, per_class)}
 
     def interval(self, name: str, level: float = 0.95, **options: Any) -> Interval:
-        """A confidence interval for a flat name, assuming independent rows; NaN where the value is.
+        """A confidence interval for a flat name; NaN where the value is, or with too few units.
 
+        It takes rows as independent, or in a `Clustered`, units.
         Other keywords go to the metric, as in `interval("fbeta", beta=2, average="macro")`.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        check_level(level)
         leaf, query = self._find(name)
         query = query.given(options)
-        if isinstance(query.metric.interval, bool):
-            raise ValueError(f"{query.metric.name} has no interval")
+        if reason := leaf._why_no_interval(query):
+            raise ValueError(reason)
         if query.options.get("average", "") is None:
             raise ValueError("an interval is for one number: give label= or an average")
-        value = _number(query(leaf), query)
-        with np.errstate(all="ignore"):  # A function may divide by a count that a resample lacks.
-            ends = query.metric.interval(leaf, query, level) if math.isfinite(value) else None
-        if ends is None:
-            return Interval(math.nan, math.nan)
-        (low, high), (least, most) = ends, query.metric.range
-        if not high - low > 1e-15 * abs(value):  # The resamples showed nothing, which is not certainty.
-            low, high = least, most
-        return Interval(float(min(max(low, least), value)), float(max(min(high, most), value)))
+        return leaf._interval(query, level)
 
     def _chosen(self, names: Iterable[str] | None, per_class: bool) -> list[str]:
         if names is None:
@@ -168,6 +191,8 @@ class KindSnapshot(Snapshot):
     _averages: ClassVar[tuple[str, ...]] = ()
     _aliases: ClassVar[Mapping[str, str]] = {}  # Other names for metrics, which `names` leaves out.
     _custom_metrics: ClassVar[dict[str, Metric]]
+    _units: Units | None = None  # In a `Clustered`.
+    _has_sequences = False  # Rows came in images or sequences, and there are no units to tell which.
     __iter__ = None
 
     def __getitem__(self, name: str) -> float:
@@ -252,6 +277,51 @@ class KindSnapshot(Snapshot):
     def _bounds(self, query: Query) -> Interval:
         value = self._value(query)
         return Interval(value, value)
+
+    def _with_units(self, units: Units | None, has_sequences: bool) -> Self:
+        return self._replace(_units=units, _has_sequences=has_sequences)
+
+    def _why_no_interval(self, query: Query) -> str | None:
+        declared = query.metric
+        if declared.jackknife if self._units else declared.interval and not self._has_sequences:
+            return None
+        if not declared.jackknife:
+            return f"{declared.name} has no interval"
+        if self._has_sequences:
+            return (
+                "images or sequences were counted, whose rows are not independent: for an interval, count"
+                " them with se.Clustered(accumulator)"
+            )
+        return "this metric has no interval from rows alone: count them with se.Clustered(accumulator)"
+
+    def _can_pair(self, query: Query) -> bool:
+        return self._units is not None
+
+    def _left_out(self, query: Query) -> LeftOut:
+        assert self._units
+        return self._units.left_out(self, query)
+
+    def _interval(self, query: Query, level: float) -> Interval:
+        value, method = _number(query(self), query), query.metric.interval
+        if not math.isfinite(value):
+            return Interval(math.nan, math.nan)
+        least, most = query.metric.range
+        with np.errstate(all="ignore"):  # A function may divide by a count that a resample lacks.
+            left_out = self._left_out(query) if self._units else None
+            if left_out and left_out.shortage:
+                return NoInterval.because(left_out.shortage)
+            ends = None if isinstance(method, bool) else method(self, query, level)
+            if left_out:  # Never narrower than if the rows were independent.
+                low, high = jackknife.interval(value, left_out.spread(), (least, most), level)
+                lowest, highest = self._bounds(query)
+                low, high = low - left_out.bias - (value - lowest), high + (highest - value)
+                ends = (low, high) if ends is None else (np.fmin(low, ends[0]), np.fmax(high, ends[1]))
+        if ends is None:
+            return Interval(math.nan, math.nan)
+        low, high = ends
+        if not high - low > 1e-15 * abs(value):  # The resamples showed nothing, which is not certainty.
+            low, high = least, most
+        return Interval(float(min(max(low, least), value)), float(max(min(high, most), value)))
 
     def _evidence(self, query: Query) -> float:
         """About how many rows a value rests on."""

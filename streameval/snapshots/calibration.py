@@ -53,12 +53,12 @@ class CalibrationSnapshot(KindSnapshot):
         labels = self._classes.labels
         return labels if isinstance(labels, range) else tuple(labels)
 
-    @metric(direction="lower", range=SHARE)
+    @metric(direction="lower", range=SHARE, jackknife="biased")
     def ece(self) -> float:
         """Expected calibration error: the mean gap between a bin's probability and its outcomes."""
         return calibration.ece(*self._binned)
 
-    @metric(direction="lower", range=SHARE)
+    @metric(direction="lower", range=SHARE, jackknife=False)
     def mce(self) -> float:
         """Maximum calibration error: the widest gap of any bin."""
         return calibration.mce(*self._binned)

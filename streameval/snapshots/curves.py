@@ -4,6 +4,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -122,7 +123,7 @@ class CurvesSnapshot(LabelledSnapshot):
             label,
         )
 
-    @metric(direction="higher", range=SHARE, per_class=True)
+    @metric(direction="higher", range=SHARE, per_class=True, jackknife="biased")
     def ks(self, *, average: Average = "macro", label: Label | None = None) -> Any:
         """Kolmogorov–Smirnov: the widest gap between the true and false positive rates."""
         return self._reduce(lambda h: curves.ks(h.negative, h.positive), _ks_bounds, average, label)
@@ -154,14 +155,14 @@ class CurvesSnapshot(LabelledSnapshot):
 
     def at(self, threshold: float, *, label: Label | None = None) -> CutSnapshot:
         """The confusion matrix of `score >= threshold`. Inside a bin, it moves to the nearer edge."""
-        return self._cuts(label).at(threshold)
+        return self._of_same_units(self._cuts(label).at(threshold), label)
 
     def best(self, name: str, *, label: Label | None = None, **options: Any) -> CutSnapshot:
         """The confusion matrix at the threshold where a confusion metric is best.
 
         `min_precision=0.9`, `max_fpr=0.01` and the like narrow the choice; other keywords go to the metric.
         """
-        return self._cuts(label).best(name, options)
+        return self._of_same_units(self._cuts(label).best(name, options), label)
 
     def plot(
         self,
@@ -214,6 +215,13 @@ class CurvesSnapshot(LabelledSnapshot):
 
     def _cuts(self, label: Label | None) -> Cuts:
         return Cuts(*self._column(label), self._period)
+
+    def _of_same_units(self, cut: CutSnapshot, label: Label | None) -> CutSnapshot:
+        units = self._units and self._units.then(methodcaller("_cut_at", cut.raw_threshold, label))
+        return cut._with_units(units, self._has_sequences)
+
+    def _cut_at(self, raw: float, label: Label | None) -> CutSnapshot:
+        return self._cuts(label).from_edge(raw)
 
     def _points(self, label: Label | None) -> tuple[Array, Array, Array]:
         h = self._column(label)[0]

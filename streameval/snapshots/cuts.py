@@ -56,6 +56,10 @@ class Cuts:
             return self._at_edge(index, up)
         return self._at_edge(index - 1, down)
 
+    def from_edge(self, raw: float) -> CutSnapshot:
+        """For a `raw_threshold` that is known to split no bin."""
+        return self._snapshot(int(np.searchsorted(self.low, raw)), raw, None)
+
     def best(self, name: str, options: Mapping[str, Any]) -> CutSnapshot:
         limits = {key: limit for key, limit in options.items() if key.startswith(("min_", "max_"))}
         every = self._every_cut()

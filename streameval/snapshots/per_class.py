@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 
 import numpy as np
@@ -132,7 +133,9 @@ class PerClassSnapshot(LabelledSnapshot):
             return np.array(list(dict.fromkeys(map(self._position, listed))), np.int64)
 
         chosen = self._listed if labels is None else positions(labels)
-        return self._replace(_selected=chosen[~np.isin(chosen, positions(exclude))])
+        chosen = chosen[~np.isin(chosen, positions(exclude))]
+        units = self._units and self._units.then(methodcaller("_replace", _selected=chosen))
+        return self._replace(_selected=chosen, _units=units)
 
     @lazy
     def _listed(self) -> Array:

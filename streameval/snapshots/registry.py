@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from streameval.forks import import_late
 
 Direction = Literal["higher", "lower"] | None
+Jackknife = bool | Literal["biased"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 # From a snapshot, a query and a level to the two ends; None where the counts cannot give them.
 IntervalMethod = Callable[[Any, "Query", float], tuple[float, float] | None]
@@ -28,6 +29,7 @@ class Metric(NamedTuple):
     interval: IntervalMethod | bool  # In a registry, True has been replaced by the kind's resampling.
     vectorized: bool  # The function also takes a stack of snapshots.
     custom: bool  # It was added from outside its snapshot's class.
+    jackknife: Jackknife  # Whether it has an interval over units.
 
     @property
     def has_interval(self) -> bool:
@@ -70,6 +72,7 @@ def metric(
     name: str | None = None,
     per_class: bool = False,
     interval: IntervalMethod | bool = True,
+    jackknife: Jackknife = True,
     vectorized: bool = False,
     variants: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Callable[[Function], Function]:
@@ -81,6 +84,8 @@ def metric(
     `per_class`, the function takes `average=` and `label=`. With `vectorized`, it may be given a stack of
     snapshots, whose metrics have one more leading axis. Its interval comes from calling it on resampled
     counts, where the kind can resample; `interval` may also be False, or a method made for this metric.
+    In a `Clustered` it comes from leaving units out, unless `jackknife` is False; "biased" says that noise
+    raises the value, as it does a maximum.
     """
     snapshot_type = getattr(kind, "snapshot_type", None)
     if kind is not None and not (isinstance(kind, type) and snapshot_type):
@@ -106,6 +111,7 @@ def metric(
             interval=interval,
             vectorized=vectorized,
             custom=kind is not None,
+            jackknife=interval is not False and jackknife,
         )
         if not (declared.name.isascii() and declared.name.isidentifier()):
             raise ValueError(f"give the metric a name= of ASCII letters, digits and _, not {declared.name!r}")

@@ -124,6 +124,14 @@ def order_by(*coords: Array) -> Array:
     return _order_of(*_rank(coords)) if len(coords[0]) else np.zeros(0, np.int64)
 
 
+def positions_in(ordered: Sequence[Array], cells: Sequence[Array]) -> Array:
+    """For each of the `cells`, the last of the `ordered` ones that does not come after it."""
+    if not len(cells[0]):
+        return np.zeros(0, np.int64)
+    rank = _rank([np.concatenate(axes, dtype=np.int64) for axes in zip(ordered, cells, strict=True)])[0]
+    return rank[: len(ordered[0])].searchsorted(rank[len(ordered[0]) :], "right") - 1
+
+
 def _order_of(rank: Array, space: int) -> Array:
     # The stable sort merges long runs, which sorted tables are; on all else it is far slower.
     if np.count_nonzero(rank[1:] < rank[:-1]) < min(len(rank) // 32, 8):

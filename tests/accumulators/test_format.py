@@ -21,7 +21,8 @@ def golden(name):
     )
 
 
-GOLDEN, MIGRATED = golden("format-1") | golden("format-2-entities"), golden("format-1-migrated")
+GOLDEN = golden("format-1") | golden("format-2-entities") | golden("format-2-clustered")
+MIGRATED = golden("format-1-migrated")
 
 
 def said_by(accumulator):

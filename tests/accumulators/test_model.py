@@ -48,10 +48,12 @@ def modelled(nesting, leaf, rows, last_step, steps, path=()):
     """The figures of `rows`, for the `steps` minutes up to `last_step`."""
     word, *inner = nesting
     if word == "leaf":
-        kept = {name: column for name, column in rows.items() if name not in ("time", "group")}
+        kept = {name: column for name, column in rows.items() if name not in ("time", "group", "unit")}
         return figures(fed(leaf.make(), kept).compute(), path)
     if word == "collection":
         parts = [(each, rows, (*path, name)) for name, each in zip("ab", inner, strict=False)]
+    elif word == "clustered":
+        parts = [(inner[0], rows, path)]
     elif word == "grouped":
         parts = [(inner[0], rows.take(rows["group"] == key), (*path, key)) for key in set(rows["group"])]
     elif word == "rows":
