@@ -18,7 +18,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streameval.kernels.curves import NARROWEST, OCTAVE, distance_from_anchor
-from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
+from streameval.state.entries import Array, Entries, add_repeats, order_by, starts_of_runs, sum_by
 
 FEWEST_BINS = 16  # Unless the user asks for fewer.
 _CORE = OCTAVE + 4
@@ -29,7 +29,9 @@ def coarsen(entries: Entries, max_bins: MaxBins, folded: bool) -> Entries:
     """The canonical form of entries that may be repeated or too fine. Key and shift are the last axes."""
     if not entries.size:
         return entries
-    if not _in_order(entries.coords[:-1]):
+    if entries.weighted:  # Repeats first, so that a + b and b + a round their floats alike.
+        entries = add_repeats(entries)
+    elif not _in_order(entries.coords[:-1]):
         entries = entries.take(order_by(*entries.coords[:-1]))
     *owners, keys, shifts = entries.coords
     first = starts_of_runs(*owners)
@@ -59,16 +61,7 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
         held = np.maximum.reduceat(shifts, starts)
         return _least_shifts(partings, sizes, held, np.arange(len(starts)), limits).repeat(sizes)
     precision = _bit_lengths(limits) - 6  # An octave of the core has at least 2 ** precision bins.
-
-    narrowest = np.clip(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE, OCTAVE)
-    edges = (partings > narrowest.min()).nonzero()[0]  # Regions can only start at these entries.
-    histogram = first.take(edges).cumsum() - 1
-    distances = distance_from_anchor(keys.take(edges), folded)
-    widths = np.maximum(
-        _bit_lengths(distances ^ (distances >> 63)) - 1, narrowest.take(histogram)
-    )  # In bits.
-    regions = (partings.take(edges) > widths).nonzero()[0]
-    edges, histogram, widths = edges.take(regions), histogram.take(regions), widths.take(regions)
+    edges, histogram, widths = _regions(first, keys, partings, precision, folded)
     sizes, held, in_core = _sizes(edges, len(keys)), np.maximum.reduceat(shifts, edges), widths < _CORE
 
     pools = np.where(in_core, histogram, len(starts) + np.arange(len(edges)))
@@ -76,7 +69,7 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
     needed = _least_shifts(partings, sizes, held, pools, quotas)
     widest = np.minimum(np.minimum(widths, OCTAVE) - precision.take(histogram), widths)
     needed = np.where(in_core, np.minimum(needed, widest), needed)
-    if (needed > held)[~in_core].any():
+    if (needed > held)[~in_core].any():  # The core's bins cannot be wider than the even ones.
         needed = np.minimum(needed, _least_shifts(partings, sizes, held, histogram, limits))
     needed = np.maximum(needed, held)
 
@@ -85,6 +78,17 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
         bins = starts_of_runs(histogram, keys.take(edges) >> shift).cumsum()
         needed[np.isin(bins, bins[(held == shift) & (held > widths)])] = shift
     return needed.repeat(sizes)
+
+
+def _regions(first: Array, keys: Array, partings: Array, precision: Array, folded: bool) -> tuple[Array, ...]:
+    """Of each occupied region: its first entry, its histogram, and its width in bits."""
+    narrowest = np.clip(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE, OCTAVE)
+    edges = (partings > narrowest.min()).nonzero()[0]  # Regions can only start at these entries.
+    histogram = first.take(edges).cumsum() - 1
+    distances = distance_from_anchor(keys.take(edges), folded)
+    widths = np.maximum(_bit_lengths(distances ^ (distances >> 63)) - 1, narrowest.take(histogram))
+    found = (partings.take(edges) > widths).nonzero()[0]
+    return edges.take(found), histogram.take(found), widths.take(found)
 
 
 def _least_shifts(partings: Array, sizes: Array, held: Array, pools: Array, quotas: Array) -> Array:

@@ -101,9 +101,8 @@ class Histogram(Table):
     def resume(self, slots: Slots, earlier: Entries) -> None:
         """Start from the shifts of these canonical entries, which lie in these slots."""
         columns, outcomes, keys, shifts = earlier.coords[-4:]
-        self._restart(
-            Directory.of((slots * self.columns + columns) * 2 + outcomes, keys, shifts, self.folded)
-        )
+        histograms = (slots * self.columns + columns) * 2 + outcomes
+        self._restart(Directory.of(histograms, keys, shifts, self.folded))
 
     def allow_weights(self) -> None:
         if not self._is_weighted:
