@@ -21,6 +21,7 @@ from streameval.kinds.calibration import Calibration
 from streameval.kinds.confusion import ConfusionMatrix
 from streameval.kinds.curves import Curves
 from streameval.kinds.entities import Entities
+from streameval.kinds.estimated import Estimated
 from streameval.kinds.multilabel import MultilabelConfusionMatrix
 from streameval.kinds.top_k import TopK
 from streameval.snapshots import compare, metric
@@ -36,6 +37,7 @@ __all__ = [
     "ConfusionMatrix",
     "Curves",
     "Entities",
+    "Estimated",
     "Grouped",
     "InputError",
     "MergeError",

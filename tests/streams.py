@@ -5,7 +5,7 @@ An accumulator joins the law, model, size and damage tests by a line in `LEAVES`
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -69,6 +69,13 @@ def panel():
     )
 
 
+@cache
+def reference(classes):
+    draw = binary() if classes == 2 else logits(classes)
+    scale = "probability" if classes == 2 else "logit"
+    return se.evaluate(se.Curves(classes, scores=scale), *draw(np.random.default_rng(0), 12))
+
+
 @dataclass
 class Leaf:
     make: Callable
@@ -98,6 +105,8 @@ LEAVES = {
     "class-calibration": Leaf(partial(se.Calibration, 3, scores="logit"), logits(3), True),
     "entities": Leaf(partial(se.Entities, dict(enumerate(TAGS)), scheme="IOB2"), tags(np.arange(len(TAGS)))),
     "learnt-entities": Leaf(se.Entities, tags(np.array([*TAGS, *["O"] * 20, "S-ému"]))),
+    "estimated": Leaf(lambda: se.Estimated(reference(2)), binary()),
+    "class-estimated": Leaf(lambda: se.Estimated(reference(3)), logits(3)),
     "panel": Leaf(panel, logits(4), True),
 }
 

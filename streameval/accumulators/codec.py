@@ -131,7 +131,8 @@ def _construct(kind: str, settings: Mapping[str, Any]) -> Any:
     if (names := settings.pop("names", None)) is not None:
         ids = settings["labels"]
         settings["labels"] = dict(zip(range(ids) if isinstance(ids, int) else ids, names, strict=True))
-    return kinds[kind](members[""], **settings) if "" in members else kinds[kind](**members, **settings)
+    make = getattr(kinds[kind], "_from_settings", kinds[kind])  # For one that keeps less than it was given.
+    return make(members[""], **settings) if "" in members else make(**members, **settings)
 
 
 def _encode_tally(tally: Tally) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from streameval.accumulators.counts import REENTERED, Counts
 from streameval.accumulators.encoding import Encoding, encoding_for, input_type, read_extras
 from streameval.accumulators.plan import Plan
 from streameval.durations import SECOND
+from streameval.errors import InputError
 from streameval.inputs import one_hot
 from streameval.inputs.arrays import UNREADABLE
 from streameval.inputs.extras import ABSENT, Extras
@@ -21,11 +22,14 @@ from streameval.kernels.rules import SKIPPED
 from streameval.state.part import Part
 from streameval.state.tally import Tally
 
+NO_TRUTH = "it is missing. Only Estimated counts without it, and not beside kinds that need labels"
+
 
 class Counter(Counts):
     def __init__(self, plan: Plan, tallies: Sequence[Tally] = (), temporary: bool = False) -> None:
         super().__init__(plan, tallies, temporary)
-        self._truth_converters, self._pred_converters = Converters(plan, "y_true"), Converters(plan, "y_pred")
+        self._pred_converters = Converters(plan, "y_pred")
+        self._truth_converters = Converters(plan, "y_true") if plan.needs_truth else self._pred_converters
         self._capacity = self._one_hot_evidence = 0
         # The number of the next unit that comes without one. A loaded state goes on after its rows.
         self._next_unit = int(max(own.rows for own in tallies)) if tallies and plan.clustered else 0
@@ -48,6 +52,8 @@ class Counter(Counts):
         `group` is for `Grouped`, and `unit` for `Clustered`. Each holds one value per row, or one for all.
         """
         plan = self._plan
+        if not plan.needs_truth:
+            y_true = y_pred
         try:
             truth = y_true if type(y_true) is ndarray else self._truth_converters[type(y_true)](y_true)
             pred = y_pred if type(y_pred) is ndarray else self._pred_converters[type(y_pred)](y_pred)
@@ -63,6 +69,8 @@ class Counter(Counts):
             extras = read_extras(plan, y_true, sample_weight, mask, time, group, unit)
             encoding = plan.encodings.get(input_type(truth, pred, extras))
         if encoding is None:  # A new type of input, or NumPy's text and objects, which have yet to be coded.
+            if y_true is None and pred.shape:
+                raise InputError(NO_TRUTH, "y_true")
             truth = self._truth_converters.read(truth) if type(truth) is ndarray else truth
             pred = self._pred_converters.read(pred) if type(pred) is ndarray else pred
             encoding = encoding_for(plan, truth, pred, extras)

@@ -43,6 +43,7 @@ class Kind(Plan, ABC):
 
     takes_ragged = False  # Whether sets of tags and sparse matrices reach `encoder` as `Ragged`.
     takes_sequences = False  # Whether ragged lists reach it as `Sequences`, rather than as flat tokens.
+    reads_truth = True  # If no kind of a plan does, `update` takes None, and the prediction stands in for it.
     counts_on_device = False  # Whether `reduce` can give the rows in each cell, when the batch asks for that.
 
     def __init__(

@@ -49,7 +49,7 @@ class Pairs:
             self.labels = Labels(self.width, None, self.labels.ignore_index)
         self._kind, self._pred_dtype, self._pred_axes = kind, pred.dtype, len(pred.shape)
         is_ready = self.labels.are_own_codes and truth.dtype in INTEGERS and not self._one_hot
-        self._read_truth: Read = np.ndarray.ravel if is_ready else self.labels.codes
+        self._read_truth: Read = np.ndarray.ravel if is_ready or not kind.reads_truth else self.labels.codes
 
     def of_labels(self, encode_row: Any, settings: Any, miss: bool = False) -> Encoder:
         """The prediction is a class's position; for what is no class, any other number."""

@@ -33,6 +33,7 @@ class Plan:
         self.needs_extras = self.grouped or self.clustered
         self.key_names = max(layout.key_names for _, layout in parts)
         self.learns_keys = any(layout.max_labels or layout.max_groups for _, layout in parts)
+        self.needs_truth = any(kind.reads_truth for kind, _ in parts)
         self.depth: int = (kind == "Collection") + max(
             (member.depth for member in members.values()), default=0
         )

@@ -13,6 +13,8 @@ def to_document(snapshot: Snapshot, groups: bool = True) -> dict[str, Any]:
     document: dict[str, Any] = {"count": snapshot.count}
     if snapshot.start is not None:
         document |= {"start": snapshot.start, "end": snapshot.end, "expired": snapshot.expired}
+    if snapshot.estimated:
+        document["estimated"] = True
     document["metrics"] = snapshot.to_dict(per_class=True)
     if groups and (listed := _groups(snapshot)):
         document["groups"] = listed

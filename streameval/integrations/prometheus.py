@@ -193,21 +193,25 @@ def _of_snapshot(whole: Snapshot, rows_stay: bool) -> Iterator[Sample | Detail]:
         only_grows = rows_stay and snapshot.start is None
         yield from _headlines(snapshot, snapshot, path)
         if only_grows:
-            yield Sample("cumulative_rows_total", "All the rows counted.", _member(path), snapshot.count)
+            yield Sample(
+                "cumulative_rows_total", "All the rows counted.", _member(snapshot, path), snapshot.count
+            )
         if isinstance(snapshot, PerClassSnapshot):
             yield _of_classes(snapshot, path, only_grows)
 
 
-def _member(flat_name: str) -> dict[str, str]:
-    member = flat_name.rpartition("/")[0]
-    return {"member": member} if member else {}
+def _member(snapshot: Snapshot, path: str, name: str = "count") -> dict[str, str]:
+    """The labels of one of the flat names of a snapshot at this path."""
+    member = (path + name).rpartition("/")[0]
+    labels = {"member": member} if member else {}
+    return labels | {"estimated": "true"} if snapshot._find(name)[0].estimated else labels
 
 
 def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample]:
     """The rows, headlines and users' metrics that `like` has, so that all groups have the same series."""
     names = like.headlines() + [name for name in like.names(custom=True) if like.describe(name).custom]
     for front in dict.fromkeys(name[: name.rfind("/") + 1] for name in names):
-        yield Sample("rows", ROWS, _member(path + front), snapshot.value(f"{front}count"))
+        yield Sample("rows", ROWS, _member(like, path, f"{front}count"), snapshot.value(f"{front}count"))
     for name in names:
         try:
             value = snapshot.value(name)
@@ -219,7 +223,7 @@ def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample
             value = math.nan
         short = name.rpartition("/")[2]
         series = f"metric_{short}_value" if TAKEN.fullmatch(short) else short
-        yield Sample(series, like.describe(name).summary, _member(path + name), value)
+        yield Sample(series, like.describe(name).summary, _member(like, path, name), value)
 
 
 def _of_groups(groups: GroupedSnapshot, path: str) -> Detail:
@@ -240,7 +244,7 @@ def _of_classes(snapshot: Any, path: str, only_grows: bool) -> Detail:
     form = "cumulative_{}_total" if only_grows and counts["tp"].dtype.kind == "i" else "{}"
 
     def samples(position: int) -> Iterator[Sample]:
-        labels = {**_member(path), "class": str(snapshot.labels[position])}
+        labels = {**_member(snapshot, path), "class": str(snapshot.labels[position])}
         for name, column in counts.items():
             yield Sample(form.format(name), snapshot.metrics()[name].summary, labels, column[position])
 

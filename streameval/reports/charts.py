@@ -35,6 +35,13 @@ def named_value(snapshot: Snapshot, name: str, level: float | None = 0.95) -> Na
     return NamedValue(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
 
 
+def _if_estimated(snapshots: Sequence[Snapshot], names: Sequence[str]) -> str:
+    """For a title, since a picture may be shown without its report."""
+    return ", estimated" * any(
+        one.estimated and one._find(name)[0].estimated for one in snapshots for name in names
+    )
+
+
 @singledispatch
 def chart(subject: object, *args: Any) -> Chart:
     """What `plot()` draws. A kind may register its own."""
@@ -56,6 +63,7 @@ def heat(snapshot: ConfusionSnapshot, n: int = MAX_CLASSES) -> Heat:
         snapshot = snapshot.select(list(dict.fromkeys(mistaken + [labels[i] for i in commonest]))[:n])
         title = f"The {n} most confused of {len(labels):,} classes"
     shares = np.nan_to_num(snapshot.normalized("true"))
+    title += ", estimated" * snapshot.estimated
     return Heat(title, [words(label, 28) for label in snapshot.labels], snapshot.matrix, shares)
 
 
@@ -102,7 +110,8 @@ def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = M
         for group, _, count in groups
     ]
     things = "groups" + (f" by {words(', '.join(snapshot.key_names))}" if snapshot.key_names else "")
-    return Ranking(_ranking_title(len(values), len(snapshot), things, order) + " (rows)", words(name), values)
+    title = _ranking_title(len(values), len(snapshot), things, order) + " (rows)"
+    return Ranking(title, words(name) + _if_estimated([snapshot], [name]), values)
 
 
 def key_text(snapshot: GroupedSnapshot, key: Any, limit: int) -> str:
@@ -209,5 +218,6 @@ def over_time(
         legend = words(one) if len(names) > 1 else ""
         lines.append(Line(legend, x, table[:, 0], table[:, 1:]))
     banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
-    title = words(", ".join(names), 60) + (f", with {100 * level:g}% interval" if level and banded else "")
+    title = words(", ".join(names), 60) + _if_estimated(steps[-1:], names)
+    title += f", with {100 * level:g}% interval" if level and banded else ""
     return LineChart(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)

@@ -154,7 +154,7 @@ def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[ReportBloc
 @report.register
 def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
     cropped = f"; the charts show the last {MAX_STEPS}" if rich and len(series) > MAX_STEPS else ""
-    yield Note(_many(len(series), "step", "steps") + cropped)
+    yield Note(_many(len(series), "step", "steps") + cropped + _estimated(series))
     if len(series):
         steps = list(series[-MAX_ROWS:])
         names = steps[-1].headlines()[:MAX_COLUMNS]
@@ -193,7 +193,17 @@ def _summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "r
         period = f"{cell(snapshot.start)} to {cell(snapshot.end)}"
         period = f"{period} UTC" if isinstance(snapshot.start, datetime) else f"rows {period}"
     expired = f"{snapshot.expired:,} expired" if snapshot.expired else ""
-    return Note(", ".join(filter(None, [_many(snapshot.count, *rows), *facts, period, expired])))
+    told = filter(None, [_many(snapshot.count, *rows), *facts, period, expired])
+    return Note(", ".join(told) + _estimated(snapshot))
+
+
+def _estimated(subject: Snapshot | Series) -> str:
+    if not subject.estimated:
+        return ""
+    whole = subject[-1] if isinstance(subject, Series) else subject
+    paths = [words(one.prefix[:-1]) for one in walk(whole) if one.snapshot.estimated and not one.grouped]
+    members = f" of {' and '.join(paths)}" if any(paths) else ""
+    return f"; the values{members} are estimates, without labels"
 
 
 def _many(count: int, one: str, several: str) -> str:

@@ -7,6 +7,7 @@ from streameval.snapshots.confusion import Confusion, ConfusionSnapshot
 from streameval.snapshots.curves import CurvesSnapshot, PrCurve, RocCurve
 from streameval.snapshots.cuts import CutSnapshot
 from streameval.snapshots.entities import EntitiesSnapshot
+from streameval.snapshots.estimated import EstimatedSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import CollectionSnapshot, GroupedSnapshot, Member, Ranked, walk
 from streameval.snapshots.per_class import PerClassSnapshot
@@ -26,6 +27,7 @@ __all__ = [
     "CurvesSnapshot",
     "CutSnapshot",
     "EntitiesSnapshot",
+    "EstimatedSnapshot",
     "GroupedSnapshot",
     "Interval",
     "KindSnapshot",

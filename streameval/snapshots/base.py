@@ -27,7 +27,7 @@ from streameval.state.entries import Entries
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ROW_KEYS = ("group", "start", "end")  # Columns of `to_rows`, which no metric may be named.
+ROW_KEYS = ("group", "start", "end", "estimated")  # Columns of `to_rows`, which no metric may be named.
 
 
 class Period(NamedTuple):
@@ -104,6 +104,11 @@ class Snapshot(Displayable):
     @property
     def expired(self) -> int | None:
         return self._period.expired if self._period else None
+
+    @property
+    def estimated(self) -> bool:
+        """Whether any of its values is expected from scores alone, and not measured against labels."""
+        return False
 
     @classmethod
     def metrics(cls) -> Mapping[str, Metric]:

@@ -18,7 +18,7 @@ from streameval.snapshots.histogram import BinGrid
 from streameval.snapshots.registry import SHARE, Metric, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
-from streameval.state.score_keys import FLOAT_TYPES, Scale, to_thresholds, widest
+from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_thresholds, widest
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -229,6 +229,13 @@ class CurvesSnapshot(LabelledSnapshot):
         used = np.flatnonzero(negative + positive)
         thresholds = to_thresholds(h.edges[0][used], self._scale)
         return curves.at_or_above(negative[used]), curves.at_or_above(positive[used]), thresholds
+
+    def _occupied_bins(self, label: Label | None) -> tuple[Array, Array, Array, FloatType]:
+        """Of the bins with weight: the lowest and highest scores, the values by outcome, the float type."""
+        h = self._column(label)[0]
+        used = np.flatnonzero(h.negative[0] + h.positive[0])
+        values = np.stack([h.spread(column)[:, 0, used] for column in h.bins.values.T], -1)
+        return h.edges[0][used], h.edges[1][used], values, h.float_type
 
     def _bounds(self, query: Query) -> Interval:
         # Copies share the histogram, which is slow to lay out.

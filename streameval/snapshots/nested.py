@@ -12,7 +12,7 @@ from streameval.metrics.intervals import wilson
 from streameval.snapshots.across_groups import SUMMARIES, AcrossGroups, values_by_group
 from streameval.snapshots.base import ROW_KEYS, KindSnapshot, Period, Snapshot
 from streameval.snapshots.registry import Metric, Query, UnknownName, nearest
-from streameval.snapshots.rows import Row, with_metrics
+from streameval.snapshots.rows import Row, marked, with_metrics
 from streameval.state.entries import Array
 
 if TYPE_CHECKING:
@@ -78,6 +78,10 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     def total(self) -> Any:
         """The snapshot of all groups together."""
         return self._build_total()
+
+    @property
+    def estimated(self) -> bool:
+        return self.total.estimated
 
     def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
         return self.total.names(per_class=per_class, custom=custom)
@@ -145,9 +149,8 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         Keys without names are `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low`
         and `NAME_high`, and makes the headline metrics the default.
         """
-        return with_metrics(
-            split_into_groups([({}, self)]), [self], names, per_class, level if intervals else None
-        )
+        items = split_into_groups([({}, self)])
+        return marked(with_metrics(items, [self], names, per_class, level if intervals else None), self)
 
     @lazy
     def _positions(self) -> dict[Key, int]:
@@ -217,6 +220,10 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._members)
+
+    @property
+    def estimated(self) -> bool:
+        return any(member.estimated for member in self.values())
 
     def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
         return [

@@ -27,6 +27,16 @@ def with_metrics(
     return filled([dict(row) for row, _ in items], stack, chosen(sources, names, per_class, level), level)
 
 
+def marked(rows: list[Row], source: Snapshot) -> list[Row]:
+    """With a column `estimated`, if any of the others holds estimates."""
+    if rows and source.estimated:
+        members = {name for name in source.names() if source._find(name)[0].estimated}
+        prefixes = tuple({name[: name.rfind("/") + 1] for name in members})
+        if any(column.startswith(prefixes) for column in rows[0]):
+            return [row | {"estimated": True} for row in rows]
+    return rows
+
+
 def chosen(
     sources: Sequence[Snapshot], names: Iterable[str] | None, per_class: bool, level: float | None
 ) -> list[str]:

@@ -14,7 +14,7 @@ from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.nested import GroupedSnapshot, Key, split_into_groups, walk
 from streameval.snapshots.registry import Query
-from streameval.snapshots.rows import Row, chosen, filled, with_metrics
+from streameval.snapshots.rows import Row, chosen, filled, marked, with_metrics
 from streameval.snapshots.short_names import full_name
 from streameval.snapshots.stacks import WindowStack, WindowTables
 from streameval.state.entries import Array
@@ -65,7 +65,12 @@ class Series(Displayable, Sequence[Any]):
         return len(self._snapshots)
 
     def __repr__(self) -> str:
-        return f"Series({len(self)} steps)"
+        return f"Series({len(self)} steps{', estimated' * self.estimated})"
+
+    @property
+    def estimated(self) -> bool:
+        """As its snapshots are."""
+        return bool(self._tables or self) and self._whole.estimated
 
     def plot(
         self, name: str | Iterable[str] | None = None, *, level: float | None = 0.95, ax: "Axes | None" = None
@@ -89,14 +94,17 @@ class Series(Displayable, Sequence[Any]):
         if not (tables and tables.steps):
             steps = list(self)
             items = split_into_groups([({"start": step.start, "end": step.end}, step) for step in steps])
-            return with_metrics(items, steps, names, per_class, wanted)
+            rows = with_metrics(items, steps, names, per_class, wanted)
+            return rows and marked(rows, self._whole)
         stack = self._stack(tables, "" if isinstance(self._whole, GroupedSnapshot) else None)
         limits = (tables.limits(range(step, step + 1)) for step in tables.steps)
         of_steps = [{"start": start, "end": end} for start, end in limits]
         of_groups = [row for row, _ in split_into_groups([({}, self._whole)])]
         places = zip(*(axis.tolist() for axis in stack.places), strict=True)
         rows = [of_steps[step] | of_groups[group] for step, group in places]
-        return filled(rows, stack, chosen([self._whole], names, per_class, wanted), wanted)
+        return marked(
+            filled(rows, stack, chosen([self._whole], names, per_class, wanted), wanted), self._whole
+        )
 
     def changes(self, name: str) -> list[Change]:
         """Where a flat name changed for the worse, in the total or in a group, in the order of detection.

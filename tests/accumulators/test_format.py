@@ -21,7 +21,9 @@ def golden(name):
     )
 
 
-GOLDEN = golden("format-1") | golden("format-2-entities") | golden("format-2-clustered")
+GOLDEN = golden("format-1")
+for added in "entities", "clustered", "estimated":
+    GOLDEN |= golden(f"format-2-{added}")
 MIGRATED = golden("format-1-migrated")
 
 

@@ -68,9 +68,10 @@ def test_one_large_batch(nesting, name, weighted):
     assert_alike(whole, in_pieces(build(nesting, leaf), rows, 9973), not (weighted or leaf.sums_floats))
 
     # The last row of the last thread's share spoils the whole batch.
-    rows["y_true"] = rows["y_true"].astype(object if rows["y_true"].dtype.kind == "U" else float)
-    rows["y_true"][-1] = np.nan
-    refuses(whole, ["y_true"], **rows)
+    spoilt = "y_pred" if "estimated" in name else "y_true"
+    rows[spoilt] = rows[spoilt].astype(object if rows[spoilt].dtype.kind == "U" else float)
+    rows[spoilt][-1] = np.nan
+    refuses(whole, [spoilt], **rows)
 
 
 @pytest.mark.parametrize("rows", [3, 255, 5000, 70_001, LARGE])
