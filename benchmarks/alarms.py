@@ -84,7 +84,9 @@ def adwin_on_steps(stream: Traffic) -> list[int]:
 def adwin_on_rows(stream: Traffic) -> list[int]:
     """Each positive row as 1 or 0, with the default settings."""
     steps = np.arange(len(stream.found)).repeat(stream.positives)
-    hits = np.tile([1.0, 0.0], len(stream.found)).repeat(np.c_[stream.found, stream.positives - stream.found].ravel())
+    hits = np.tile([1.0, 0.0], len(stream.found)).repeat(
+        np.c_[stream.found, stream.positives - stream.found].ravel()
+    )
     shuffled = np.argsort(steps + np.random.default_rng(0).random(len(steps)))
     return _adwin(ADWIN(), steps, hits[shuffled])
 
@@ -104,13 +106,15 @@ def false_alarms(
     rates = [np.mean([sum(step >= WEEK for step, _ in ours(window_of(run))) for run in traffic])]
     few = traffic[: max(1, 50 // groups)]  # The peers are slow, and raise enough alarms to be counted in few.
     for peer in PEERS.values():
-        rates.append(sum(step >= WEEK for run in few for own in run.streams() for step in peer(own)) / len(few))
+        rates.append(
+            sum(step >= WEEK for run in few for own in run.streams() for step in peer(own)) / len(few)
+        )
     return " | ".join(f"{rate:,.2f}" if rate < 10 else f"{rate:,.0f}" for rate in rates), rates[0] <= 1
 
 
-def delay(drop: float, most: int, groups: int, positives: int = 200, runs: int = 101) -> tuple[str, bool]:
+def delay(drop: float, most: int, groups: int, positives: int = 200) -> tuple[str, bool]:
     """The drop is in the last group. The first bad step counts as a delay of 1."""
-    sizes = np.full((1, WEEK + AFTER_DROP), positives)
+    sizes, runs = np.full((1, WEEK + AFTER_DROP), positives), 101 if groups > 1 else 501
     recall = RECALL - drop * math.sqrt(RECALL * (1 - RECALL) / positives) * (np.arange(sizes.size) >= WEEK)
     others = [window_of(draw(runs, sizes.repeat(groups - 1, 0), RECALL))] if groups > 1 else []
     delays = []

@@ -49,4 +49,6 @@ def changes(name: str) -> Iterator[Contender]:
 def workloads() -> Iterator[Race]:
     yield Race("`to_rows` of accuracy, 1,440 steps × 50 groups", to_rows, {"Polars, from the rows": 1})
     for name in "accuracy", "recall":
-        yield Race(f"`changes` of {name}, 1,440 steps × 200 groups", partial(changes, name), {"`to_rows`": 0.33})
+        yield Race(
+            f"`changes` of {name}, 1,440 steps × 200 groups", partial(changes, name), {"`to_rows`": 0.33}
+        )

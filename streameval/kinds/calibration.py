@@ -16,7 +16,6 @@ from streameval.kernels.compiler import Array, float64, helper, in_any_order, in
 from streameval.kernels.numbers import exp, ln
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE, is_score
 from streameval.snapshots import CalibrationSnapshot, Period
-from streameval.state.entries import Entries, add_repeats
 from streameval.state.layout import TableSpec
 from streameval.state.log import Log, LogType
 from streameval.state.score_keys import Scale
@@ -229,13 +228,7 @@ class _CalibrationKind(Kind):
         return xp.concat([best[..., None], device.by_row(batch, measure, shapes, self.labels)], axis=-1)
 
     def snapshot(self, view: View, period: Period | None) -> CalibrationSnapshot:
-        truths, ((cells,), values) = view.tables
-        counts = values[:, :3] if truths.weighted else values[:, :1].astype(np.int64)
-        sums = add_repeats(
-            Entries((cells // 2,), values[:, [0, 3, 4, 5]] if len(cells) else np.zeros((0, 4)))
-        )
-        outcomes = Entries(np.divmod(cells, 2), counts)
-        return CalibrationSnapshot(self.labels.classes(), self.bins, outcomes, sums, truths, period=period)
+        return CalibrationSnapshot(self.labels.classes(), self.bins, *view.tables, period=period)
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         return have_same_rows(tally.tables[0], tally.tables[1], leading)

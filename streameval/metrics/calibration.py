@@ -1,25 +1,25 @@
 """Metrics of probabilities, from sums over bins of confidence."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from streameval.metrics.arithmetic import divide
+from streameval.metrics.arithmetic import TINY, divide
 from streameval.state.entries import Array
 
 
-def ece(weight: Array, observed: Array, predicted: Array) -> float:
-    return divide(np.abs(observed - predicted).sum(), weight.sum())
+def ece(weight: Array, observed: Array, predicted: Array) -> Any:
+    return divide(np.abs(observed - predicted).sum(-1), weight.sum(-1))
 
 
-def mce(weight: Array, observed: Array, predicted: Array) -> float:
-    gaps = divide(np.abs(observed - predicted), weight)[weight > 0]
-    return float(gaps.max()) if len(gaps) else math.nan
+def mce(weight: Array, observed: Array, predicted: Array) -> Any:
+    widest = np.fmax.reduce(divide(np.abs(observed - predicted), weight), -1, initial=math.nan)
+    return widest if widest.ndim else float(widest)
 
 
-def entropy(weight: Array) -> float:
+def entropy(weight: Array) -> Any:
     """Of the classes' shares, in nats."""
-    shares = np.sort(divide(weight, np.asarray(weight.sum()), 0))[:-1]
-    shares = shares[shares > 0]
-    rest = shares.sum()  # The commonest class's own share may round to 1.
-    return float(-(shares @ np.log(shares)) - (1 - rest) * np.log1p(-rest))
+    shares = np.sort(divide(weight, weight.sum(-1, keepdims=True), 0))[..., :-1]
+    rest = shares.sum(-1)  # The commonest class's own share may round to 1.
+    return -(shares * np.log(np.maximum(shares, TINY))).sum(-1) - (1 - rest) * np.log1p(-rest)

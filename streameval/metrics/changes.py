@@ -17,7 +17,7 @@ from streameval.state.entries import Array
 
 LEAST_HISTORY = 12  # Steps with a value, before which nothing is judged.
 # The evidence that each rule needs. Together they give about one false alarm in 3,000 steps.
-RUN_EVIDENCE, STEP_EVIDENCE, SPLIT_EVIDENCE = 6.5, 8.4, 11.0
+RUN_EVIDENCE, STEP_EVIDENCE, SPLIT_EVIDENCE = 6.3, 8.4, 11.0
 RECOVERY_EVIDENCE = 12.0
 IMPROVEMENT_EVIDENCE = 5.0  # On top of a rule's own, since an improvement discards the history.
 SAMPLING_SHARES = np.array([1, 0.95, 0.85, 0.6, 0.3, 0.05])  # Of a typical step's variance.

@@ -23,6 +23,7 @@ from streameval.snapshots.registry import (
 from streameval.snapshots.units import LeftOut, Units
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Entries
+from streameval.state.stacked import stacked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -339,6 +340,13 @@ class KindSnapshot(Snapshot):
     def _stacked_cells(self) -> int:
         """How many cells each snapshot may take in a stack; 0 for a kind that has no stacks."""
         return 0
+
+    def _can_stack(self, query: Query) -> bool:
+        return query.metric.vectorized and self._stacked_cells() > 0
+
+    def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
+        """A stack of `size` snapshots, from tables whose first coordinate says whose each cell is."""
+        return self._stacked([stacked(table, size) for table in tables])
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
         """These settings with stacked tables, so that each vectorized metric gives one value per snapshot."""

@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from streameval.snapshots.registry import SHARE, Metric, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_thresholds, widest
+from streameval.state.stacked import stacked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,6 +54,7 @@ class CurvesSnapshot(LabelledSnapshot):
     _scale: Scale
     multilabel: bool
     _bound: int | None = None  # In a copy whose metrics give their low (0) or high (1) bound.
+    _stack_size = 0
 
     def __init__(
         self,
@@ -187,7 +189,7 @@ class CurvesSnapshot(LabelledSnapshot):
         float_type = widest([FLOAT_TYPES[index] for index in self._totals.coords[0].tolist()])
         return BinGrid(
             self._bins.widened(),
-            1 if self.binary else len(self._classes.labels),
+            (self._stack_size or 1) if self.binary else len(self._classes.labels),
             self._max_bins,
             self._scale,
             float_type,
@@ -197,8 +199,30 @@ class CurvesSnapshot(LabelledSnapshot):
     def _pooled(self) -> BinGrid:
         return self._histogram.pooled()
 
-    def _count(self) -> int:
-        return int(self._totals.rows.sum())
+    def _count(self) -> Any:
+        rows = self._totals.rows.sum(-1)
+        return rows if rows.ndim else int(rows)
+
+    def _can_stack(self, query: Query) -> bool:
+        return self.binary and not query.metric.custom
+
+    def _stacked_cells(self) -> int:
+        return min(self._max_bins, 4096)
+
+    def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
+        """Each snapshot's one curve becomes a column of the same grid."""
+        totals, ((position, _, *own), values) = tables
+        bins = Entries((position, *own), values)
+        return self._replace(_totals=stacked(totals, size), _bins=bins, _stack_size=size)
+
+    def _effective_rows(self, query: Query) -> Any:
+        """Of the positives and the negatives, the fewer decide."""
+        if query.metric.name == "count":
+            return self.count
+        h = self._source(None, query.options.get("label"))
+        sums = np.stack([add_up(h.spread(column)) for column in h.bins.values.T], -1)
+        negative, positive = intervals.effective_rows(sums if self._stack_size else sums.sum(1))
+        return divide(negative * positive, negative + positive, 0)
 
     def _column(self, label: Label | None) -> tuple[BinGrid, Classes]:
         """One class's scores, and the two classes that a threshold parts them into."""
@@ -266,7 +290,7 @@ class CurvesSnapshot(LabelledSnapshot):
 
     def _average(self, values: Array, histogram: BinGrid, average: Any, label: Any) -> Any:
         if self.binary or label is not None or average == "micro":
-            return float(values[0])
+            return values if self._stack_size else float(values[0])
         if average is None:
             return frozen(values)
         return mean(np.nan_to_num(values), self._shares(values, histogram, average))

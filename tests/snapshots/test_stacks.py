@@ -69,6 +69,28 @@ def test_against_scikit_learn_across_blocks(day, monkeypatch):
         assert type(row["count"]) is type(row["tp/1"]) is int and type(row["mcc"]) is float
 
 
+@pytest.mark.parametrize("cells", [50, 2**18])
+def test_scores_against_scikit_learn(cells, monkeypatch):
+    monkeypatch.setattr(stacks, "BLOCK_CELLS", cells)
+    random = np.random.default_rng(0)
+    truth, hour, group = random.integers([2, 6, 3], size=(900, 3)).T
+    score, weight = (0.3 * truth + 0.7 * random.random(900)).round(2), random.random(900)
+    both = se.Collection(curves=se.Curves(), calibration=se.Calibration())
+    window = se.Window(se.Grouped(both), span="1d", step="1h")
+    window.update(truth, score, time=hour * 3600, group=group, sample_weight=weight)
+    oracles = {
+        "curves/roc_auc": metrics.roc_auc_score,
+        "curves/average_precision": metrics.average_precision_score,
+        "calibration/log_loss": metrics.log_loss,
+    }
+    rows = window.series(end="latest").to_rows(oracles)
+    assert len(rows) == 18
+    for row in rows:
+        own = (hour == row["start"].hour) & (group == row["group"])
+        for name, oracle in oracles.items():
+            assert row[name] == pytest.approx(oracle(truth[own], score[own], sample_weight=weight[own]))
+
+
 @pytest.mark.parametrize(
     "part", [slice(3, 15), slice(10, 12), slice(5, 5), slice(9, 2), slice(None, None, -5)]
 )
