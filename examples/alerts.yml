@@ -1,30 +1,40 @@
-# Alerts for `streameval serve` or a Collector. List this file under rule_files: in prometheus.yml,
-# and choose thresholds that suit your model.
+# Alerts for `streameval serve` or a Collector. List this file under rule_files: in prometheus.yml.
 groups:
   - name: streameval
     rules:
+      # These two need no threshold: each window learns what is normal from its earlier steps.
+      - alert: MetricChanged
+        expr: streameval_alarm == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.metric }} of {{ $labels.name }} has moved away from its earlier steps"
+
+      - alert: GroupChanged
+        expr: streameval_group_alarm == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.metric }} of {{ $labels.name }} has changed for {{ $labels.group }}"
+
+      # The next two find what was bad from the start.
       # MCC is 0 for a model that guesses or always gives one answer, however skewed the classes are.
-      # With no rows it is NaN, which no comparison passes, so a quiet hour is not a collapse.
+      # Few rows or few positives give a wide interval, and none give NaN, so a quiet hour is no collapse.
       - alert: ModelCollapsed
-        expr: streameval_mcc < 0.2 and streameval_rows >= 100
+        expr: streameval_interval_high{metric="mcc"} < 0.2
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.name }} is hardly better than guessing"
 
-      - alert: AccuracyDropped
-        expr: streameval_accuracy < streameval_accuracy offset 1h - 0.1 and streameval_rows >= 100
-        for: 5m
-        labels:
-          severity: warning
-        annotations:
-          summary: "{{ $labels.name }} is ten points less accurate than an hour ago"
-
+      # 1.5 / sqrt(rows) is three times the largest standard error that an accuracy can have.
       - alert: GroupFallsBehind
         expr: |
-          streameval_group_accuracy < ignoring (group, missing) group_left () streameval_accuracy - 0.15
-          and streameval_group_rows >= 100
+          streameval_group_accuracy + 1.5 / sqrt(streameval_group_rows)
+          < on (job, instance, name, member) group_left () streameval_accuracy - 0.15
         for: 5m
         labels:
           severity: warning
@@ -47,13 +57,13 @@ groups:
         annotations:
           summary: "{{ $labels.writer }} stopped writing {{ $labels.name }} without closing"
 
-      # Finished batch jobs have shards, and are silent by right.
+      # Only publishers count: finished batch jobs are silent by right, and a backfill is no sign of life.
       - alert: AllWritersSilent
-        expr: streameval_last_write_age_seconds > 300 unless ignoring (state) streameval_writers{state="shard"}
+        expr: streameval_last_publish_age_seconds > 300 and streameval_live_writers == 0
         labels:
           severity: critical
         annotations:
-          summary: "nothing has written {{ $labels.name }} for five minutes"
+          summary: "no service has written {{ $labels.name }} for five minutes"
 
       - alert: ClockAhead
         expr: streameval_writer_clock_ahead_seconds > 60

@@ -9,6 +9,7 @@ import click
 
 from streameval.accumulators.polling import SeriesByMember
 from streameval.atomic import write_atomically
+from streameval.cli.alarms import find_alarms
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
 from streameval.cli.json_text import to_document, to_json
@@ -75,6 +76,8 @@ class Output:
     span: Any
     end: Any
     series: bool
+    alarms: bool = False
+    alarm_on: Sequence[str] = ()
 
     def report(
         self,
@@ -92,13 +95,19 @@ class Output:
             notes = [f"Rows skipped for an empty value: {skipped:,}.", *notes]
         if self.end is None and not snapshot.count and not accumulator.is_empty:
             notes = [*notes, "No row is in the span that ends now; --end latest reads the newest rows."]
-        remarks = [*map(printable, notes), *map(str, verdicts)]
+        alarms = None
+        if self.alarms or self.alarm_on:
+            alarms, on_alarms = find_alarms(accumulator, self.alarm_on, self.end)
+            notes = [*notes, *on_alarms]
+        remarks = [*map(printable, notes), *map(str, alarms or ()), *map(str, verdicts)]
         if self.html:
             write_atomically(self.html, _page(snapshot, steps, remarks))
         if self.as_json:
             document = to_document(snapshot) | {"notes": notes, "gates": [v.to_document() for v in verdicts]}
             if skipped is not None:
                 document["skipped"] = skipped
+            if alarms is not None:
+                document["alarms"] = [alarm.to_document() for alarm in alarms]
             if steps is not None:
                 document["series"] = _documents(steps)
             click.echo(to_json(document, indent=None if refresh else 2))
@@ -107,7 +116,8 @@ class Output:
             if refresh:
                 click.clear()
             click.echo(text)
-        return 0 if all(verdict.holds for verdict in verdicts) else GATE_FAILED
+        is_alarmed = any(alarm.is_open for alarm in alarms or ())
+        return 0 if all(verdict.holds for verdict in verdicts) and not is_alarmed else GATE_FAILED
 
     def read(self, accumulator: Any) -> tuple[Snapshot, Steps]:
         if not accumulator.windowed:

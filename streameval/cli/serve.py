@@ -23,7 +23,7 @@ from streameval.errors import require
 @click.option(
     "--max-series",
     type=click.IntRange(0),
-    default=1000,
+    default=2500,
     show_default=True,
     metavar="N",
     help="The most Prometheus series of classes, groups and writers for each name.",

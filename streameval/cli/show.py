@@ -21,6 +21,13 @@ from streameval.cli.sources import open_source
 @click.option("--writer", metavar="ID", help="Read only this writer.")
 @output_options
 @click.option("--series", is_flag=True, help="Add a window's steps, one a row.")
+@click.option("--alarms", is_flag=True, help="Add a window's alarms, and exit with 1 if one is open.")
+@click.option(
+    "--alarm-on",
+    multiple=True,
+    metavar="NAME",
+    help="The same, for this metric and not the headlines; repeatable.",
+)
 @click.option("--watch", is_flag=True, help="Read and report again until interrupted.")
 @click.option(
     "--every",

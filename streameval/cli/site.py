@@ -14,6 +14,7 @@ from streameval.cli import page
 from streameval.cli.failures import shortened
 from streameval.cli.json_text import to_document, to_json
 from streameval.cli.store import inventory
+from streameval.integrations._findings import Analyst
 from streameval.integrations._poller import Poll, Poller, Reading
 from streameval.integrations.prometheus import store_families
 
@@ -49,7 +50,8 @@ def create_site(poller: Poller, max_series: int, hosts: Sequence[str] | None) ->
     site, location = Flask(__name__), poller.store.location
     pages = _Rendered(lambda poll, name: page.render(location, poll, name))
     documents = _Rendered(lambda poll, name: to_json(_document(location, poll, name)))
-    exposition = _Rendered(lambda poll, _: _exposition(store_families(poll, max_series)))
+    analyst = Analyst()
+    exposition = _Rendered(lambda poll, _: _exposition(store_families(poll, max_series, analyst)))
 
     @site.before_request
     def check_host() -> None:

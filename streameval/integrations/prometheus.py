@@ -12,6 +12,7 @@ import numpy as np
 
 from streameval import Accumulator
 from streameval.errors import require
+from streameval.integrations._findings import Analyst, Findings, in_turns, watched_names
 from streameval.integrations._poller import (
     Poll,
     Poller,
@@ -21,15 +22,21 @@ from streameval.integrations._poller import (
     log,
     reading_of,
 )
-from streameval.snapshots import GroupedSnapshot, PerClassSnapshot, Snapshot, walk
+from streameval.snapshots import Change, GroupedSnapshot, PerClassSnapshot, Snapshot, walk
 from streameval.store import Store, Version, Writer
 
-MAX_SERIES = 1000
+MAX_SERIES = 2500
 ROWS = "The rows that the values rest on."
 # The collector's own series, and counters. A metric with such a name is exported as `metric_NAME_value`.
 TAKEN = re.compile(
     r"rows|tp|fp|fn|writers|store_up|omitted_series|read_success|read_timestamp_seconds"
-    r"|(last_write|writer)_age_seconds|group_.*|.*_total"
+    r"|(last_write|last_publish|writer)_age_seconds|group_.*|.*_total"
+    r"|tn|alarm|alarmed_groups|alarms_timestamp_seconds|interval_(low|high)"
+    r"|(live|restored)_writers|versions|version_last_rows_timestamp_seconds|writer_clock_ahead_seconds"
+)
+# A group key with one of these names gets `group_` in front. Prometheus adds or reserves the last five.
+TAKEN_LABELS = re.compile(
+    r"name|member|class|metric|group|missing|other|estimated|provisional|[\d_].*|job|instance|le|quantile"
 )
 
 
@@ -46,6 +53,7 @@ class Detail(NamedTuple):
     items: Sequence[Any]
     width: int
     samples: Callable[[Any], Iterable[Sample]]
+    rest: Callable[[Sequence[Any]], Iterable[Sample]] = lambda items: ()  # Stands for those left out.
 
 
 class Collector:
@@ -67,6 +75,7 @@ class Collector:
         if not isinstance(max_series, int) or max_series < 0:
             raise ValueError(f"max_series must be a whole number, 0 or more, not {max_series!r}")
         self._span, self._max_series = checked_span(span), max_series
+        self._analyst = Analyst()
         self._poller = Poller(source, name, span) if isinstance(source, Store) else None
         self._live = {} if isinstance(source, Store) else _named(source, name)
         for accumulator in self._live.values():
@@ -78,12 +87,9 @@ class Collector:
 
     def collect(self) -> list[Any]:
         if self._poller:
-            return store_families(self._poller.latest(), self._max_series)
-        return _families(
-            sample
-            for name, accumulator in self._live.items()
-            for sample in _of_name(name, reading_of(accumulator, self._span), self._max_series)
-        )
+            return store_families(self._poller.latest(), self._max_series, self._analyst)
+        readings = {name: reading_of(accumulator, self._span) for name, accumulator in self._live.items()}
+        return _families(_of_names(readings, self._max_series, self._analyst))
 
 
 def _named(source: object, name: str | None) -> dict[str, Accumulator[Any]]:
@@ -99,14 +105,12 @@ def _named(source: object, name: str | None) -> dict[str, Accumulator[Any]]:
     return named  # type: ignore[return-value]
 
 
-def store_families(poll: Poll, max_series: int) -> list[Any]:
+def store_families(poll: Poll, max_series: int, analyst: Analyst) -> list[Any]:
     samples = [
         Sample("store_up", "1 if the store answered the last read.", {}, poll.error is None),
         Sample("read_timestamp_seconds", "When the last read of the store began.", {}, poll.time.timestamp()),
     ]
-    for name, reading in poll.readings.items():
-        samples += _of_name(name, reading, max_series)
-    return _families(samples)
+    return _families([*samples, *_of_names(poll.readings, max_series, analyst)])
 
 
 def _families(samples: Iterable[Sample]) -> list[Any]:
@@ -124,12 +128,19 @@ def _success(name: str, worked: bool) -> Sample:
     return Sample("read_success", "1 if the last read of this name worked.", {"name": name}, worked)
 
 
-def _of_name(name: str, reading: Reading, max_series: int) -> Iterator[Sample]:
+def _of_names(readings: Mapping[str, Reading], max_series: int, analyst: Analyst) -> Iterator[Sample]:
+    findings = analyst.latest(readings)
+    for name, reading in readings.items():
+        yield from _of_name(name, reading, findings.get(name), max_series)
+
+
+def _of_name(name: str, reading: Reading, findings: Findings | None, max_series: int) -> Iterator[Sample]:
     yield _success(name, reading.error is None)
     parts = [*_of_writers(reading.writers), *_of_versions(reading.versions)]
     if reading.snapshot is not None:
         # A shard that is written again may hold fewer rows, and Prometheus would take that for a restart.
-        parts += _of_snapshot(reading.snapshot, not any(writer.shard for writer in reading.writers))
+        rows_stay = not any(writer.shard for writer in reading.writers)
+        parts += _of_snapshot(reading.snapshot, rows_stay, findings or Findings(math.nan, {}, {}, {}))
     samples = [part for part in parts if isinstance(part, Sample)]
     samples += _capped([part for part in parts if isinstance(part, Detail)], max_series)
     for sample in samples:
@@ -139,11 +150,14 @@ def _of_name(name: str, reading: Reading, max_series: int) -> Iterator[Sample]:
 def _capped(details: list[Detail], room: int) -> Iterator[Sample]:
     """Share the room evenly; what a small detail leaves goes to the larger ones."""
     omitted = 0
-    for done, (items, width, samples) in enumerate(sorted(details, key=lambda d: len(d.items) * d.width)):
+    details = sorted(details, key=lambda detail: len(detail.items) * detail.width)
+    for done, (items, width, samples, rest) in enumerate(details):
         kept = items[: room // (len(details) - done) // width]
         room, omitted = room - width * len(kept), omitted + width * (len(items) - len(kept))
         for item in kept:
             yield from samples(item)
+        if len(kept) < len(items):
+            yield from rest(items[len(kept) :])
     yield Sample("omitted_series", "The series of classes, groups and writers over the cap.", {}, omitted)
 
 
@@ -152,6 +166,11 @@ def _of_writers(writers: Sequence[Writer]) -> Iterator[Sample | Detail]:
         return
     newest = min(writer.age for writer in writers)
     yield Sample("last_write_age_seconds", "The time since any writer last wrote.", {}, newest)
+    if publishers := [writer for writer in writers if not writer.shard]:
+        help = "The time since any publisher last wrote. Shards are not counted."
+        yield Sample("last_publish_age_seconds", help, {}, min(writer.age for writer in publishers))
+        live = sum(not (writer.closed or writer.silent) for writer in publishers)
+        yield Sample("live_writers", "The running publishers that have not missed three writes.", {}, live)
     for state, count in {"running": 0, **Counter(writer.state for writer in writers)}.items():
         yield Sample("writers", "The writers of this name in the store.", {"state": state}, count)
     restored = sum(writer.restored for writer in writers)
@@ -184,12 +203,15 @@ def _of_versions(versions: Sequence[Version]) -> Iterator[Sample | Detail]:
         yield Detail(versions[::-1], 1, last_rows)
 
 
-def _of_snapshot(whole: Snapshot, rows_stay: bool) -> Iterator[Sample | Detail]:
+def _of_snapshot(whole: Snapshot, rows_stay: bool, findings: Findings) -> Iterator[Sample | Detail]:
+    if findings.open_alarms:
+        yield Sample("alarms_timestamp_seconds", "When the alarms were last worked out.", {}, findings.time)
     for member in walk(whole):
         snapshot, path = member.snapshot, member.prefix
         if member.grouped:
-            yield _of_groups(snapshot, path)
+            yield from _of_groups(snapshot, path, findings)
             continue
+        yield from _of_findings(snapshot, path, findings)
         only_grows = rows_stay and snapshot.start is None
         yield from _headlines(snapshot, snapshot, path)
         if only_grows:
@@ -209,7 +231,7 @@ def _member(snapshot: Snapshot, path: str, name: str = "count") -> dict[str, str
 
 def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample]:
     """The rows, headlines and users' metrics that `like` has, so that all groups have the same series."""
-    names = like.headlines() + [name for name in like.names(custom=True) if like.describe(name).custom]
+    names = watched_names(like)
     for front in dict.fromkeys(name[: name.rfind("/") + 1] for name in names):
         yield Sample("rows", ROWS, _member(like, path, f"{front}count"), snapshot.value(f"{front}count"))
     for name in names:
@@ -221,21 +243,102 @@ def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample
             if snapshot is like:  # Not once per group.
                 log.warning("cannot compute %s: %r", path + name, error)
             value = math.nan
-        short = name.rpartition("/")[2]
-        series = f"metric_{short}_value" if TAKEN.fullmatch(short) else short
-        yield Sample(series, like.describe(name).summary, _member(like, path, name), value)
+        yield Sample(_series_name(name), like.describe(name).summary, _member(like, path, name), value)
 
 
-def _of_groups(groups: GroupedSnapshot, path: str) -> Detail:
-    def samples(key: Any) -> Iterator[Sample]:
-        group = {"group": key if isinstance(key, str) else json.dumps(key, ensure_ascii=False)}
+def _series_name(flat_name: str) -> str:
+    short = flat_name.rpartition("/")[2]
+    return f"metric_{short}_value" if TAKEN.fullmatch(short) else short
+
+
+def _about(snapshot: Snapshot, path: str, name: str) -> dict[str, str]:
+    """The labels of a series that says something about a metric."""
+    return {**_member(snapshot, path, name), "metric": _series_name(name)}
+
+
+def _of_findings(snapshot: Snapshot, path: str, findings: Findings) -> Iterator[Sample]:
+    for name in watched_names(snapshot):
+        labels = _about(snapshot, path, name)
+        for end, value in zip(("low", "high"), findings.intervals.get(path + name, ()), strict=False):
+            yield Sample(f"interval_{end}", f"The {end} end of the 95% interval.", labels, value)
+        if (changes := findings.open_alarms.get(path + name)) is not None:
+            is_open = any(change.group is None for change in changes)
+            yield Sample("alarm", "1 while this metric's total has an open alarm.", labels, is_open)
+
+
+def _of_groups(groups: GroupedSnapshot, path: str, findings: Findings) -> Iterator[Sample | Detail]:
+    label_names = _label_names(groups.key_names)
+    alarms = []
+    for name in watched_names(groups):
+        if (changes := findings.open_alarms.get(path + name)) is not None:
+            of_groups = [(name, change) for change in changes if change.group is not None]
+            help = "How many groups have an open alarm."
+            yield Sample("alarmed_groups", help, _about(groups, path, name), len(of_groups))
+            alarms += of_groups
+    alarms.sort(key=lambda alarm: -abs(alarm[1].after - alarm[1].before))
+
+    def key_of(change: Change) -> Any:
+        return None if change.group == (None,) and (None,) not in groups else change.group
+
+    def labels_of(key: Any) -> dict[str, str]:
+        parts = zip(label_names, key if isinstance(key, tuple) else (key,), strict=False)
+        named = {label: "" if part is None else str(part) for label, part in parts}
         if key is None:  # Any spelling of it could also be somebody's key.
-            group = {"group": "", "missing": "true"}
-        for metric, help, labels, value in _headlines(groups[key], groups.total, path):
-            yield Sample(f"group_{metric}", help, {**labels, **group}, value)
+            return {"group": "", "missing": "true", **named}
+        return {"group": key if isinstance(key, str) else json.dumps(key, ensure_ascii=False), **named}
 
-    width = len(list(_headlines(groups.total, groups.total, path)))
-    return Detail(sorted(groups, key=lambda key: -groups[key].count), width, samples)
+    def alarm(item: tuple[str, Change]) -> Iterator[Sample]:
+        labels = _about(groups, path, item[0]) | labels_of(key_of(item[1]))
+        yield Sample("group_alarm", "1 while this group has an open alarm; otherwise absent.", labels, 1)
+
+    def own(group: Snapshot) -> list[Sample]:
+        return [*_headlines(group, groups.total, path), *_outcomes(group, path)]
+
+    def samples(key: Any) -> Iterator[Sample]:
+        for metric, help, labels, value in own(groups[key]):
+            yield Sample(f"group_{metric}", help, {**labels, **labels_of(key)}, value)
+
+    def rest(keys: Sequence[Any]) -> Iterator[Sample]:
+        """With these, sums over all groups stay right."""
+        for same in zip(*(_counts(groups[key], path) for key in keys), strict=True):
+            metric, help, labels, _ = same[0]
+            yield Sample(f"group_{metric}", help, {**labels, "other": "true"}, sum(one.value for one in same))
+
+    largest = sorted(groups, key=lambda key: -groups[key].count)
+    urgent = [key_of(change) for _, change in alarms]
+    worst = findings.worst.get(path, ())
+    # The findings may be older than the groups. Two of the worst are kept for each of the largest.
+    wanted = dict.fromkeys(urgent + in_turns(worst[::2], worst[1::2], largest))
+    yield Detail([key for key in wanted if key in groups], len(own(groups.total)), samples, rest)
+    yield Detail(alarms, 1, alarm)
+
+
+def _label_names(key_names: Sequence[str]) -> list[str]:
+    labels: list[str] = []
+    for name in key_names:
+        label = re.sub(r"\W", "_", name, flags=re.ASCII)
+        while TAKEN_LABELS.fullmatch(label) or label in labels:
+            label = f"group_{label}"
+        labels.append(label)
+    return labels
+
+
+def _counts(group: Snapshot, path: str) -> Iterator[Sample]:
+    for member in walk(group):
+        yield Sample("rows", ROWS, _member(member.snapshot, path + member.prefix), member.snapshot.count)
+    yield from _outcomes(group, path)
+
+
+def _outcomes(group: Snapshot, path: str) -> Iterator[Sample]:
+    """The positive class's counts. Without one, the sums over all classes, since each would be too many."""
+    for member in walk(group):
+        snapshot, labels = member.snapshot, _member(member.snapshot, path + member.prefix)
+        if isinstance(snapshot, PerClassSnapshot):
+            is_binary = snapshot.pos_label is not None
+            labels |= {"class": str(snapshot.pos_label)} if is_binary else {}
+            for name in ("tp", "fp", "fn", "tn")[: 3 + is_binary]:
+                value = snapshot.value(name if is_binary else f"{name}_micro")
+                yield Sample(name, snapshot.metrics()[name].summary, labels, value)
 
 
 def _of_classes(snapshot: Any, path: str, only_grows: bool) -> Detail:

@@ -19,6 +19,7 @@ LEAST_HISTORY = 12  # Steps with a value, before which nothing is judged.
 # The evidence that each rule needs. Together they give about one false alarm in 3,000 steps.
 RUN_EVIDENCE, STEP_EVIDENCE, SPLIT_EVIDENCE = 6.3, 8.4, 11.0
 RECOVERY_EVIDENCE = 12.0
+LASTING_EVIDENCE = 6.0  # What the steps of an alarm must still show together, once there are many.
 IMPROVEMENT_EVIDENCE = 5.0  # On top of a rule's own, since an improvement discards the history.
 SAMPLING_SHARES = np.array([1, 0.95, 0.85, 0.6, 0.3, 0.05])  # Of a typical step's variance.
 BLOCKS = 8
@@ -72,7 +73,7 @@ def shifts(
             sudden = _first_rise(x, w, own, judged_from, needed)
             earlier = slice(sudden[0] if sudden else None)
             if rise := _lasting_rise(x[earlier], w[earlier], judged_from, needed) or sudden:
-                found.append((*rise, _end_of_rise(x, w, own, *rise), is_worse))
+                found.append((*rise, _end_of_rise(x, w, one_row, *rise), is_worse))
         if not found:
             return
         start, detected, end, is_worse = min(found, key=lambda rise: (rise[1], rise[0]))
@@ -221,17 +222,23 @@ def _lasting_rise(x: Array, w: Array, first: int, margin: float) -> tuple[int, i
     return start, int(lasts[np.argmax(evidence(start, lasts) > SPLIT_EVIDENCE + margin)])
 
 
-def _end_of_rise(x: Array, w: Array, normal: Normal, start: int, detected: int) -> int:
+def _end_of_rise(x: Array, w: Array, one_row: float, start: int, detected: int) -> int:
     """The step from which the share was back at what it had been before `start`; else `len(x)`."""
-    usual, variance, persistence = (float(column[start]) for column in normal)
+    normal = _normal(x[: start + 1], w[: start + 1], one_row)
+    usual, variance, persistence = (float(column[-1]) for column in normal)
     later = slice(detected + 1 - start, None)
-    level = (_before((w * x)[start:])[later] / _before(w[start:])[later]) - usual
+    during = _before(w[start:])[later]
+    level = _before((w * x)[start:])[later] / during - usual
     spread, trials = math.sqrt(variance), usual * (1 - usual) / variance
     # After a large rise, a return half way is no recovery. With rare outcomes, the spread is no yardstick.
     rise = np.minimum(np.clip(level, spread, max(2 * spread, 3 / trials)), (1 - usual) * 0.9)
     seen, own = x[detected + 1 :], w[detected + 1 :]
     back = _cusum(-trials * own / persistence * _evidence(seen, np.asarray(usual), usual + rise))
-    if not (back > RECOVERY_EVIDENCE).any():
+    # A short, lucky history sets a level that never comes back. Its alarm fades as more steps are seen.
+    together = np.maximum(level, 0) ** 2 / (2 * variance * persistence * (1 / during + 1 / w[:start].sum()))
+    has_faded = (together < LASTING_EVIDENCE) & (np.arange(len(seen)) >= 2 * LEAST_HISTORY)
+    is_over = has_faded | (back > RECOVERY_EVIDENCE)
+    if not is_over.any():
         return len(x)
-    certain = int(np.argmax(back > RECOVERY_EVIDENCE))
+    certain = int(is_over.argmax())
     return detected + 1 + int(np.flatnonzero(np.r_[0, back[:certain]] == 0)[-1])

@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 import streameval as se
@@ -58,14 +59,14 @@ class Scrape:
         series = [(sample.name, *sorted(sample.labels.items())) for sample in self.samples]
         assert len(series) == len(set(series))
 
-    def by(self, label, metric, **labels):
+    def by(self, label, metric, /, **labels):
         return {
             sample.labels.get(label): sample.value
             for sample in self.samples
             if sample.name == f"streameval_{metric}" and labels.items() <= sample.labels.items()
         }
 
-    def __call__(self, metric, **labels):
+    def __call__(self, metric, /, **labels):
         [value] = self.by("name", metric, **labels).values()
         return value
 
@@ -162,13 +163,77 @@ def test_a_long_series_is_drawn_in_runs_of_steps(by_rows, store, clock):
 
 def test_the_cap_keeps_the_largest_and_says_what_it_left_out():
     sizes = np.repeat(np.arange(300), np.arange(300) + 1)
-    groups = counted(se.Grouped(se.ConfusionMatrix(100_000)), sizes, sizes, group=sizes)
-    scrape = Scrape(Collector(groups, max_series=60))
-    assert list(scrape.by("group", "group_rows")) == ["299", "298", "297", "296", "295"]
-    assert list(scrape.by("class", "cumulative_tp_total")) == [str(c) for c in range(299, 289, -1)]
-    assert sum("class" in sample.labels or "group" in sample.labels for sample in scrape.samples) == 60
-    assert scrape("omitted_series") == 3 * 100_000 + 6 * 300 - 60
+    groups = counted(se.Grouped(se.ConfusionMatrix(1000)), sizes, sizes, group=sizes)
+    scrape = Scrape(Collector(groups, max_series=90))
+    assert list(scrape.by("group", "group_rows")) == ["299", "298", "297", "296", "295", None]
+    assert list(scrape.by("class", "cumulative_tp_total")) == [str(c) for c in range(299, 284, -1)]
+    assert sum("class" in sample.labels or "group" in sample.labels for sample in scrape.samples) == 90
+    assert scrape("omitted_series") == 3 * 1000 + 9 * 300 - 90
+    for metric in "group_rows", "group_tp":
+        assert sum(scrape.by("group", metric).values()) == len(sizes)
     assert Scrape(Collector(groups, max_series=0))("accuracy") == 1
+
+
+@pytest.fixture
+def forty_shops(clock):
+    """Shop 0, the smallest, is always wrong. Shop 1 fell from best to middling five steps ago."""
+    random = np.random.default_rng(0)
+    shop = np.tile(np.repeat(np.arange(40), np.r_[2, 300, [400] * 38]), 30)
+    age, truth = np.repeat(np.arange(30), len(shop) // 30), random.random(len(shop)) < 0.5
+    chance = np.select([shop == 0, (shop == 1) & (age >= 5)], [0, 0.99], 0.8)
+    predicted = np.where(random.random(len(shop)) < chance, truth, ~truth)
+    window = se.Window(se.Grouped(se.ConfusionMatrix(2)), span="1h", step="1m")
+    return counted(window, truth, predicted, group=shop, time=clock.now - 60 * age)
+
+
+def test_the_cap_keeps_alarmed_and_worst_groups_first(forty_shops):
+    scrape = Scrape(Collector(forty_shops, max_series=45))
+    assert list(scrape.by("group", "group_accuracy"))[:2] == ["1", "0"]
+    assert scrape("group_accuracy", group="0") == 0 and scrape("omitted_series") > 300
+    assert scrape.by("group", "group_alarm", metric="accuracy") == {"1": 1}
+    assert Scrape(Collector(forty_shops, max_series=0))("alarmed_groups", metric="accuracy") == 1
+
+
+def test_alarms_read_the_whole_window_and_intervals_the_span(clock):
+    truth, age = np.arange(6000) % 2, np.arange(6000) // 200
+    predicted = truth * ((age >= 3) | (np.arange(6000) % 4 == 1))
+    hour, day = (se.Window(se.ConfusionMatrix(2), span=span, step="1m") for span in ("5m", "1d"))
+    both = se.Collection(short=hour, long=day, ever=se.ConfusionMatrix(2))
+    scrape = Scrape(Collector(counted(both, truth, predicted, time=clock.now - 60 * age), span="2m"))
+    assert scrape.by("member", "alarm", metric="recall") == {"short": 0, "long": 1}
+    assert scrape("alarm", metric="precision", member="long") == 0
+    ends = [scrape(f"interval_{end}", metric="recall", member="long") for end in ("low", "high")]
+    assert ends == pytest.approx(binomtest(100, 200).proportion_ci(), abs=0.005)
+
+
+def test_each_named_key_is_a_label():
+    groups = se.Grouped(se.ConfusionMatrix(list("ab"), pos_label="a"), by=["country", "name", "age band"])
+    keys = {"country": ["fr", "fr", "de", None], "name": ["x", "y", "x", "x"], "age band": [1, 2, 1, 1]}
+    scrape = Scrape(Collector(counted(groups, list("aaab"), list("abab"), group=keys), name="m"))
+    assert scrape.by("country", "group_tp", name="m", group_name="x", age_band="1") == {
+        "fr": 1,
+        "de": 1,
+        "": 0,
+    }
+    assert scrape("group_fn", country="fr", group_name="y", **{"class": "a"}) == 1
+    assert scrape("group_tn", country="") == 1
+
+
+@pytest.mark.usefixtures("own_metrics")
+def test_slow_findings_hold_up_no_scrape(forty_shops, monkeypatch):
+    release = threading.Event()
+
+    @se.metric(se.ConfusionMatrix, interval=False, vectorized=True)
+    def slow(m):
+        return threading.current_thread().name != "streameval-analyst" or release.wait(60)
+
+    monkeypatch.setattr(_poller, "PATIENCE", 0.01)
+    collector = Collector(forty_shops)
+    scrape = Scrape(collector)
+    assert scrape("rows") > 0 and scrape.by("metric", "alarm") == {}
+    release.set()
+    monkeypatch.setattr(_poller, "PATIENCE", 60)
+    assert Scrape(collector)("alarmed_groups", metric="accuracy") == 1
 
 
 def test_labels_stay_text(store):

@@ -8,12 +8,15 @@ import shutil
 import subprocess
 import sys
 import time
+from string import Template
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sklearn.metrics import recall_score
 
 import streameval as se
 from tests.integrations import local
@@ -91,6 +94,10 @@ def page():
 
 
 def test_promtool_accepts_every_kind_of_series(store):
+    keys = ["name", "país", "pa_s", "2nd", "__x", "le"]
+    named = se.Window(se.Grouped(se.ConfusionMatrix(2), by=keys), span="1h", step="1m")
+    named.update([0, 1], [0, 1], group=dict.fromkeys(keys, AWKWARD[:2]))
+    store.write("named", named, writer=0)
     scores = {"curves": se.Curves(3), "top": se.TopK(2), "calibration": se.Calibration(3)}
     every = se.Grouped(se.Collection(matrix=se.ConfusionMatrix(3, unknown="miss"), **scores))
     with store.publish("every", every), store.publish("tags", se.MultilabelConfusionMatrix(3)):
@@ -104,10 +111,11 @@ def test_promtool_accepts_every_kind_of_series(store):
 
 # For each alert: the series of a name that must set it off, and of one that must not.
 ALERTS = {
-    "ModelCollapsed": ({"mcc": "0x99", "rows": "500x99"}, {"mcc": "NaN " * 100, "rows": "500x99"}),
-    "AccuracyDropped": (
-        {"accuracy": "0.9x60 0.7x39", "rows": "500x99"},
-        {"accuracy": "0.9x60 0.85x39", "rows": "500x99"},
+    "MetricChanged": ({"alarm": "0x90 1x9"}, {"alarm": "1x90 0x9"}),
+    "GroupChanged": ({"group_alarm": "1x99"}, {"group_alarm": "1x90 stale"}),
+    "ModelCollapsed": (
+        {'interval_high,metric="mcc"': "0.1x99"},
+        {'interval_high,metric="mcc"': "NaN " * 100},
     ),
     "GroupFallsBehind": (
         {"accuracy": "0.9x99", 'group_accuracy,group="g"': "0.5x99", 'group_rows,group="g"': "500x99"},
@@ -119,8 +127,8 @@ ALERTS = {
         {'writer_age_seconds,state="running"': "3x99", 'writer_age_seconds,state="closed"': "90x99"},
     ),
     "AllWritersSilent": (
-        {"last_write_age_seconds": "400x99", 'writers,state="running"': "1x99"},
-        {"last_write_age_seconds": "400x99", 'writers,state="shard"': "1x99"},
+        {"last_publish_age_seconds": "400x99", "live_writers": "0x99"},
+        {"last_publish_age_seconds": "400x99", "live_writers": "1x99"},
     ),
     "ClockAhead": ({"writer_clock_ahead_seconds": "3600x99"}, {"writer_clock_ahead_seconds": "8x99"}),
     "KeysWereLost": ({"restored_writers": "0x90 2x9"}, {"restored_writers": "2x99"}),
@@ -153,27 +161,68 @@ def test_each_example_rule_fires_and_keeps_quiet(tmp_path):
     subprocess.run([local.program("promtool"), "test", "rules", tmp_path / "cases.yml"], check=True)
 
 
+def prometheus_for(server, tmp_path):
+    (tmp_path / "alerts.yml").write_text(re.sub(r" +for: .*\n", "", RULES.read_text()))  # With no waiting.
+    job = {"job_name": "streameval", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+    pace = {"scrape_interval": "2s", "evaluation_interval": "250ms"}
+    config, port = tmp_path / "prometheus.yml", local.free_port()
+    config.write_text(json.dumps({"global": pace, "rule_files": ["alerts.yml"], "scrape_configs": [job]}))
+    options = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}", "--log.level=warn"]
+    return local.Server(
+        [local.program("prometheus"), *options, f"--web.listen-address=127.0.0.1:{port}"], port
+    )
+
+
+def ask(prometheus, expression, label="name"):
+    try:
+        answer = json.loads(get(prometheus, f"/api/v1/query?{urlencode({'query': expression})}"))
+    except HTTPError as error:
+        assert error.code == 503, error.read()  # It is still starting.
+        return None
+    return {row["metric"].get(label): float(row["value"][1]) for row in answer["data"]["result"]}
+
+
+def test_the_dashboard_queries(tmp_path):
+    random, now = np.random.default_rng(0), time.time()
+    age, country, device = random.integers([30, 2, 2], size=(30_000, 3)).T
+    truth = random.random(30_000) < 0.5
+    predicted = truth & (random.random(30_000) < np.where((age < 5) & (country == 1), 0.3, 0.9))
+    window = se.Window(se.Grouped(se.ConfusionMatrix(2), by=["country", "device"]), span="2d", step="1h")
+    window.update(truth, predicted, time=now - 3600 * age, group=(np.array(["de", "fr"])[country], device))
+    se.Store(tmp_path / "store").write("fraud", window, writer=0)
+
+    dashboard = json.loads((local.ROOT / "examples/grafana.json").read_text())
+    chosen = {"name": "fraud", "metric": "recall", "key": "country"}
+    queries = {
+        (panel["title"], target["refId"]): Template(target["expr"]).substitute(chosen)
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+    }
+    with serve(tmp_path / "store") as server, prometheus_for(server, tmp_path) as prometheus:
+        eventually(lambda: ask(prometheus, 'streameval_alarm{metric="recall"}'), {"fraud": 1})
+        assert [place for place, query in queries.items() if not ask(prometheus, query)] == []
+        recalls = {
+            key: recall_score(truth[country == i], predicted[country == i])
+            for i, key in enumerate(["de", "fr"])
+        }
+        assert ask(prometheus, queries["Recall by $key", "A"], "country") == pytest.approx(recalls)
+        assert set(ask(prometheus, queries["Alarms", "B"], "country")) == {"fr"}
+        for variable in dashboard["templating"]["list"]:
+            if variable["type"] == "query":
+                series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+                assert chosen[variable["name"]] in ask(prometheus, Template(series).substitute(chosen), label)
+        firing = 'ALERTS{alertname="GroupChanged",alertstate="firing"}'
+        eventually(lambda: ask(prometheus, firing, "country"), {"fr": 1})
+
+
 def test_prometheus_scrapes_and_alerts(store, tmp_path):
     def query(expression, label="name"):
-        try:
-            answer = json.loads(get(prometheus, f"/api/v1/query?{urlencode({'query': expression})}"))
-        except HTTPError:  # It is still starting.
-            return None
-        return {row["metric"].get(label): float(row["value"][1]) for row in answer["data"]["result"]}
+        return ask(prometheus, expression, label)
 
     def firing():
         return query('ALERTS{alertstate="firing"}', "alertname")
 
-    server, port = serve(store.location), local.free_port()
-    (tmp_path / "alerts.yml").write_text(re.sub(r" +for: .*\n", "", RULES.read_text()))  # With no waiting.
-    job = {"job_name": "streameval", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
-    pace = {"scrape_interval": "2s", "evaluation_interval": "250ms"}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": pace, "rule_files": ["alerts.yml"], "scrape_configs": [job]}))
-    options = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}", "--log.level=warn"]
-    command = [local.program("prometheus"), *options, f"--web.listen-address=127.0.0.1:{port}"]
-
-    with server, local.Server(command, port) as prometheus:
+    with serve(store.location) as server, prometheus_for(server, tmp_path) as prometheus:
         eventually(lambda: query("streameval_accuracy"), {"fraud": 0.95, AWKWARD[0]: 1})
         assert query('streameval_mcc{name="fraud"}')["fraud"] == pytest.approx(9000 / math.sqrt(99_000_000))
         assert query('streameval_fp{name="fraud"}', "class") == {"0": 0, "1": 10}

@@ -37,6 +37,7 @@ HEALTHY = {
     "a daily cycle": lambda random: shares(random, 2000 * CYCLE, 0.8),
     "a daily cycle and wobble": lambda random: shares(random, 2000 * CYCLE, 0.8, 0.012),
     "six positives, a daily cycle and wobble": lambda random: shares(random, 6 * CYCLE, 0.7, 0.05),
+    "nights with hardly a row": lambda random: shares(random, np.where(CYCLE < 0.4, 0.1, 20), 0.5),
     "slow swings": slow_swings,
     "a distance that is larger in small steps": psi,
     "no range and no direction": lambda random: (
@@ -88,6 +89,13 @@ def test_a_lasting_drop_stays_open(good, drop):
     random = np.random.default_rng(0)
     runs = [dropped(random, np.repeat([0, drop], [good, 1000])) for _ in range(50)]
     assert sum(bool(found) and found[-1].ended is None for found in runs) >= 49
+
+
+def test_an_alarm_after_a_lucky_start_does_not_stay_open():
+    random = np.random.default_rng(0)
+    runs = [dropped(random, np.zeros(300)) for _ in range(600)]
+    early = [shift for found in runs for shift in found if shift.detected < 150]
+    assert len(early) > 10 and sum(shift.ended is None for shift in early) <= 1
 
 
 def test_a_slow_slide_is_found():

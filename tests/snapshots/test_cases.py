@@ -1,5 +1,7 @@
 """Faults that users of other metric libraries have met, each with its right result."""
 
+# ruff: noqa: E501 (a case is one line)
+
 import itertools
 import pickle
 import tracemalloc

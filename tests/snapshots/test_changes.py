@@ -146,6 +146,29 @@ def test_a_window_of_rows(french_fault):
     assert [change.start for change in window.series().changes("accuracy")] == [45_000]
 
 
+def test_named_groups_and_units(french_fault):
+    window = hourly(se.Grouped(se.Clustered(matrix()), by=["country", "device"]))
+    number = np.arange(len(french_fault["time"]))
+    rows = french_fault | {"group": (french_fault["group"], number % 2), "unit": number // 5}
+    steps = series(window, rows)
+    found = {change.group: change.start for change in steps.changes("recall") if change.ended is None}
+    assert found == dict.fromkeys([None, ("fr", 0), ("fr", 1)], at(50))
+    assert [(change.group, change.start) for change in steps.changes("country/gap/recall")] == [
+        (None, at(50))
+    ]
+
+
+@pytest.mark.parametrize("name", ["psi", "selection_rate", "recall", "roc_auc"])
+def test_estimates_without_labels(name):
+    reference, past = se.Curves(), traffic([50_000], seed=1)
+    reference.update(past["y_true"], past["y_pred"])
+    rows = traffic(np.tile([300, 1500, 3000, 1500], 18))
+    shifted = (rows["group"] == "fr") & (rows["time"] >= at(50).timestamp())
+    rows |= {"y_true": None, "y_pred": np.where(shifted, 0.55 * rows["y_pred"], rows["y_pred"])}
+    found = series(hourly(se.Grouped(se.Estimated(reference.compute(), threshold=0.5))), rows).changes(name)
+    assert {change.group: change.start for change in found if change.group} == {"fr": at(50)}
+
+
 def test_nothing_to_judge():
     window = hourly(se.Grouped(matrix()))
     assert window.series().changes("recall") == window.series("occupied").changes("recall") == []
