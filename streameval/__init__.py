@@ -27,6 +27,7 @@ from streameval.kinds.top_k import TopK
 from streameval.snapshots import compare, metric
 
 if TYPE_CHECKING:
+    from streameval.join import Join
     from streameval.store import Store
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Estimated",
     "Grouped",
     "InputError",
+    "Join",
     "MergeError",
     "MultilabelConfusionMatrix",
     "StateError",
@@ -60,4 +62,8 @@ def __getattr__(name: str) -> Any:
         return import_late("streameval.store").Store
     if name in codec.kinds:  # A kind that has been added to `kinds/`.
         return codec.kinds[name]
+    if name == "Join":
+        from streameval.join import Join
+
+        return Join
     raise AttributeError(f"module 'streameval' has no attribute {name!r}")

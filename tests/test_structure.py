@@ -11,7 +11,7 @@ import streameval as se
 from tests.streams import LEAVES, NESTINGS, build, draw_rows, fed
 
 PACKAGE = Path(se.__file__).parent
-CLIENTS = ["__main__", "cli", "integrations", "store"]
+CLIENTS = ["__main__", "cli", "integrations", "join", "store"]
 LAYERS = [
     "__init__",
     *CLIENTS,
