@@ -14,6 +14,7 @@ from streameval.accumulators.plan import Plan
 from streameval.atomic import write_atomically
 from streameval.errors import MergeError, show
 from streameval.snapshots import Snapshot
+from streameval.state.layout import NO_VANTAGE
 from streameval.state.part import Part
 from streameval.state.tally import Tally
 
@@ -65,6 +66,9 @@ class Accumulator(Counter, Generic[Result]):
             if self._plan.in_order:
                 raise MergeError("a Window of rows cannot merge: rows from two streams have no order")
         self._absorb([other._tallies() for other in others])
+        for other in others:
+            if other._plan.vantage is not NO_VANTAGE:
+                self._plan = self._plan.seen_from(self._plan.vantage.merged(other._plan.vantage))
         return self
 
     def __iadd__(self, other: Self) -> Self:
@@ -77,7 +81,8 @@ class Accumulator(Counter, Generic[Result]):
         if not isinstance(other, Accumulator):
             return NotImplemented
         ours, theirs = (
-            codec.encode(own._plan, own._counts_alone(), sort_members=True) for own in (self, other)
+            codec.encode(own._plan.seen_from(NO_VANTAGE), own._counts_alone(), sort_members=True)
+            for own in (self, other)
         )
         return ours == theirs
 
@@ -91,7 +96,7 @@ class Accumulator(Counter, Generic[Result]):
 
     def empty_copy(self) -> Self:
         """The same settings, with nothing counted."""
-        return self._of(self._plan)
+        return self._of(self._plan.seen_from(NO_VANTAGE))
 
     def reset(self) -> None:
         with self._lock:
@@ -100,13 +105,14 @@ class Accumulator(Counter, Generic[Result]):
 
     def drain(self) -> Self:
         """Return an accumulator of all that was counted, and reset, in one step."""
-        drained = self.empty_copy()
+        drained = self._of(self._plan)
 
         def swap() -> None:
             if self._is_published:
                 raise RuntimeError("reset and drain would lose published counts: close the publisher first")
             self._change(None)
             self._parts, drained._parts, self._log_type = drained._parts, self._parts, None
+            self._plan = self._plan.seen_from(NO_VANTAGE)
 
         self._exclusively(swap)
         return drained

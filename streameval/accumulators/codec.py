@@ -14,7 +14,7 @@ from streameval.accumulators import format_1, soundness
 from streameval.accumulators.plan import Plan
 from streameval.errors import StateError
 from streameval.state.entries import Array, Entries, narrowed
-from streameval.state.layout import MAX_ROWS, Layout
+from streameval.state.layout import MAX_ROWS, NO_VANTAGE, Layout, Vantage
 from streameval.state.tally import Tally, combine
 
 VERSION = 2
@@ -31,7 +31,10 @@ kinds: dict[str, Any] = {}  # Each accumulator class, by name.
 def encode(plan: Plan, tallies: Sequence[Tally], sort_members: bool = False) -> bytes:
     settings, parts = _settings_of(plan, sort_members), list(map(_encode_tally, tallies))
     fields = "streameval", VERSION, plan.kind, settings, parts, bytes(4)
-    pieces = _packed(dict(zip(_FIELDS, fields, strict=True)))
+    state = dict(zip(_FIELDS, fields, strict=True))
+    if plan.vantage != NO_VANTAGE:
+        state["vantage"], state["checksum"] = plan.vantage, state.pop("checksum")
+    pieces = _packed(state)
     pieces[-1], checksum = pieces[-1][:-4], 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
@@ -73,6 +76,9 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
         raise StateError("this state is damaged or cut short: its checksum does not match")
     try:
         state = msgpack.unpackb(data, use_list=False)
+        now, provisional = vantage = Vantage(*state.pop("vantage", ()))
+        if type(provisional) is not bool or not (now is None or (type(now) is float and abs(now) < 2**37)):
+            raise ValueError(f"its vantage is {tuple(vantage)}")
         if tuple(state) != _FIELDS or state["version"] not in (1, VERSION):
             raise ValueError(f"its fields are not those of format {VERSION}")
         settings, tallies = state["settings"], list(map(_decode_tally, state["tables"]))
@@ -86,7 +92,7 @@ def decode(data: bytes | bytearray | memoryview, sound: bool = True) -> tuple[Pl
             soundness.check(kind, layout, tally)
     except _INVALID as error:
         raise StateError(f"this state is not valid: {error}") from error
-    return plan, tallies
+    return plan.seen_from(vantage), tallies
 
 
 def decode_sum(states: Sequence[bytes]) -> tuple[Plan, list[Tally]] | None:

@@ -1,10 +1,11 @@
 """The frozen settings of an accumulator: those of one kind, or of a wrapper around other plans."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streameval.errors import MergeError, show
-from streameval.state.layout import Layout
+from streameval.state.layout import Layout, Vantage
 
 if TYPE_CHECKING:
     from streameval.accumulators.kind import Kind
@@ -25,6 +26,7 @@ class Plan:
     ) -> None:
         self.kind, self.settings, self.members, self.parts = kind, settings, members, parts
         windows = [layout.steps for _, layout in parts if layout.steps]
+        self.vantage = parts[0][1].vantage
         self.windowed = bool(windows)
         self.timed = any(not steps.by_rows for steps in windows)
         self.in_order = any(steps.by_rows for steps in windows)
@@ -38,6 +40,13 @@ class Plan:
             (member.depth for member in members.values()), default=0
         )
         self.encodings: dict[Any, Any] = {}  # By type of input. Copies share them.
+
+    def seen_from(self, vantage: Vantage) -> "Plan":
+        if vantage == self.vantage:
+            return self
+        plan = copy.copy(self)
+        plan.vantage, plan.parts = vantage, [(kind, own._replace(vantage=vantage)) for kind, own in self.parts]
+        return plan
 
     def describe(self) -> str:
         members = [f"{name}={member.describe()}".lstrip("=") for name, member in self.members.items()]

@@ -49,8 +49,8 @@ def snapshot(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Snaps
     if not plan.windowed and (span is not None or end is not None):
         raise ValueError("span= and end= choose the steps of a Window, and there is none here")
     if isinstance(plan, Kind):
-        return _of_kind(plan, view_of(plan.parts[0][1], tallies[0]), None)
-    views, now, windows = [], clock.time(), _windows(plan)
+        return _follow(plan, [view_of(plan.parts[0][1], tallies[0])])
+    views, now, windows = [], _now(plan), _windows(plan)
     span = _checked_span(windows, span)
     for (_, layout), tally in zip(plan.parts, tallies, strict=True):
         if layout.steps:
@@ -79,7 +79,7 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series 
         return _by_member(plan, tallies, span, end)
     window = min(windows, key=lambda steps: steps.kept)
     occupied = _occupied(plan, tallies, window)
-    stop = _stop(window, end, clock.time(), occupied)
+    stop = _stop(window, end, _now(plan), occupied)
     stop = occupied.stop if stop is None else stop
     start = stop - _span(window, None if span == "occupied" else span)
     if span == "occupied":
@@ -92,6 +92,10 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series 
     steps = range(max(start, 0) if window.by_rows else start, stop)
     tables = WindowTables(steps, windowed, summed, partial(_limits, window))
     return Series(_Lazy(lambda step: summed(range(step, step + 1)), steps), tables)
+
+
+def _now(plan: Plan) -> float:
+    return clock.time() if plan.vantage.now is None else plan.vantage.now
 
 
 def _by_member(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> SeriesByMember:
@@ -241,6 +245,13 @@ def _regrouped(
 
 
 def _period(views: list[View]) -> Period | None:
+    shared = _shared_span(views)
+    if views[0].layout.vantage.provisional:
+        return (shared or Period(None, None, None))._replace(provisional=True)
+    return shared
+
+
+def _shared_span(views: list[View]) -> Period | None:
     """The span that all the views share, if they do."""
     view, window = views[0], views[0].layout.steps
     if window is None:

@@ -46,7 +46,7 @@ def common_plan(first: Plan, second: Plan) -> Plan:
     if settings is None:
         first.check_same(second)
         raise MergeError("cannot merge: the settings differ")
-    return codec._construct(first.kind, settings)._plan
+    return codec._construct(first.kind, settings)._plan.seen_from(first.vantage.merged(second.vantage))
 
 
 def _common(first: Plan, second: Plan) -> Settings | None:
@@ -113,7 +113,7 @@ def member(plan: Plan, tallies: Sequence[Tally], path: str) -> tuple[Plan, Seque
         return descend(plan.members[names[0]], names[1:], start)
 
     kind, settings, start = descend(plan, path.split("/"), 0)
-    alone = codec._construct(kind, settings)._plan
+    alone = codec._construct(kind, settings)._plan.seen_from(plan.vantage)
     return alone, tallies[start : start + len(alone.parts)]
 
 

@@ -23,6 +23,7 @@ from streameval.snapshots.top_k import TopKSnapshot
 MAX_ROWS = 20
 MAX_COLUMNS = 6
 MAX_STEPS = 200
+PROVISIONAL = "provisional: the labels that come first are a biased sample"
 RATIOS = ("precision", "recall", "f1")
 
 
@@ -157,6 +158,8 @@ def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
     yield Note(_many(len(series), "step", "steps") + cropped + _estimated(series))
     if len(series):
         steps = list(series[-MAX_ROWS:])
+        if steps[-1].provisional:
+            yield Note(f"These values are {PROVISIONAL}.")
         names = steps[-1].headlines()[:MAX_COLUMNS]
         if rich:
             recent = series[-MAX_STEPS:]
@@ -193,7 +196,8 @@ def _summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "r
         period = f"{cell(snapshot.start)} to {cell(snapshot.end)}"
         period = f"{period} UTC" if isinstance(snapshot.start, datetime) else f"rows {period}"
     expired = f"{snapshot.expired:,} expired" if snapshot.expired else ""
-    told = filter(None, [_many(snapshot.count, *rows), *facts, period, expired])
+    mark = PROVISIONAL if snapshot.provisional else ""
+    told = filter(None, [_many(snapshot.count, *rows), *facts, period, expired, mark])
     return Note(", ".join(told) + _estimated(snapshot))
 
 

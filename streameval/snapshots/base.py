@@ -36,7 +36,8 @@ class Period(NamedTuple):
 
     start: datetime | int | None
     end: datetime | int | None
-    expired: int
+    expired: int | None
+    provisional: bool = False
 
 
 class Interval(NamedTuple):
@@ -86,7 +87,7 @@ class Snapshot(Displayable):
 
     def __repr__(self) -> str:
         values = "".join(f", {name}={self.value(name):.4g}" for name in self.headlines())
-        return f"{type(self).__name__}(count={self.count}{values})"
+        return f"{type(self).__name__}(count={self.count}{values}{', provisional=True' * self.provisional})"
 
     @property
     @metric(range=NOT_NEGATIVE, interval=False, vectorized=True)
@@ -105,6 +106,11 @@ class Snapshot(Displayable):
     @property
     def expired(self) -> int | None:
         return self._period.expired if self._period else None
+
+    @property
+    def provisional(self) -> bool:
+        """Whether it has rows of a `Join` that are there only because their labels came early."""
+        return bool(self._period and self._period.provisional)
 
     @property
     def estimated(self) -> bool:

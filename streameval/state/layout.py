@@ -46,6 +46,21 @@ class Steps(NamedTuple):
         return self.length, self.by_rows
 
 
+class Vantage(NamedTuple):
+    """How a join's counts are to be read. Windows end at the Unix time `now`, in place of the clock's."""
+
+    now: float | None = None
+    provisional: bool = False  # Some rows are there only because their labels came early.
+
+    def merged(self, other: "Vantage") -> "Vantage":
+        """The sum is complete only as far as both are."""
+        nows = [own.now for own in (self, other) if own.now is not None]
+        return Vantage(min(nows, default=None), self.provisional or other.provisional)
+
+
+NO_VANTAGE = Vantage()
+
+
 class Layout(NamedTuple):
     """Every row of a batch adds to exactly one cell of the first table."""
 
@@ -55,6 +70,7 @@ class Layout(NamedTuple):
     steps: Steps | None = None
     key_names: tuple[str, ...] = ()  # Of the parts of a group's key, if they have names.
     buckets: int = 0  # Into which units are hashed; 0 without units.
+    vantage: Vantage = NO_VANTAGE
 
     @property
     def leading_axes(self) -> int:
