@@ -66,7 +66,11 @@ class Halves:
             return
         axis = 1 if self._axis is None else self._axis % max(len(shape), 1)
         for rows in (*shape[:axis], *shape[axis + 1 :]), tuple(shape):
-            yield Column(np.zeros(rows, np.int8), [self._label]) if type(self._label) is str else np.full(rows, self._label)
+            yield (
+                Column(np.zeros(rows, np.int8), [self._label])
+                if type(self._label) is str
+                else np.full(rows, self._label)
+            )
 
     def keys_of(self, group: Any, rows: int) -> list[Cell]:
         """However the keys were given, they come back as the values or tuples that `update` takes too."""
@@ -106,7 +110,9 @@ def read_ids(ids: Any) -> tuple[list[str], bool]:
     keys = to_keys(given.tolist() if isinstance(given, np.ndarray) else given)
     for row, key in enumerate(keys):
         if key is None or isinstance(key, NotALabel):
-            raise InputError(f"{show(given[row])} is a missing value" if key is None else key.reason, "ids", (row,))
+            raise InputError(
+                f"{show(given[row])} is a missing value" if key is None else key.reason, "ids", (row,)
+            )
     return list(map(str, keys)), not values.shape
 
 

@@ -45,7 +45,10 @@ class Plan:
         if vantage == self.vantage:
             return self
         plan = copy.copy(self)
-        plan.vantage, plan.parts = vantage, [(kind, own._replace(vantage=vantage)) for kind, own in self.parts]
+        plan.vantage, plan.parts = (
+            vantage,
+            [(kind, own._replace(vantage=vantage)) for kind, own in self.parts],
+        )
         return plan
 
     def describe(self) -> str:

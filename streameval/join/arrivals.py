@@ -50,7 +50,9 @@ def _write_labels(database: Database, settings: Settings, labels: list[Label], n
     database.insert(statement, [(key, label, now) for key, label in labels], ("text", "bytea", "bigint"))
 
 
-def _write_predictions(database: Database, settings: Settings, predictions: list[Prediction], now: int) -> None:
+def _write_predictions(
+    database: Database, settings: Settings, predictions: list[Prediction], now: int
+) -> None:
     deleted = schema.fetch(database, settings, "deleted_from, deleted_to")
     too_late = _too_late(database, settings, predictions, *deleted)
     # A known row keeps its time unless it is given another, so that a replay does not move it.

@@ -103,7 +103,9 @@ class Sqlite(Database):
         return self._connection.execute(statement, parameters)
 
     def insert(self, statement: str, rows: Sequence[tuple[Any, ...]], types: Sequence[str]) -> None:
-        self._connection.executemany(statement.replace("<rows>", f"VALUES ({', '.join('?' * len(types))})"), rows)
+        self._connection.executemany(
+            statement.replace("<rows>", f"VALUES ({', '.join('?' * len(types))})"), rows
+        )
 
     def id_list(self, ids: list[str]) -> Any:
         return json.dumps(ids, ensure_ascii=False)
@@ -153,7 +155,9 @@ class Postgres(Database):
         self._driver = require("psycopg", "postgres")
         self.location, self._failure = without_secrets(url), self._driver.Error
         # The driver's messages quote what it could not parse or reach, which may be part of the password.
-        malformed = ValueError(f"{self.location} is not a valid URL; percent-encode any / ? @ or % in a password")
+        malformed = ValueError(
+            f"{self.location} is not a valid URL; percent-encode any / ? @ or % in a password"
+        )
         if not re.fullmatch(r"\w+://([^@/?]*@)?[^@]*", url):
             raise malformed
         try:
@@ -167,7 +171,10 @@ class Postgres(Database):
 
     def insert(self, statement: str, rows: Sequence[tuple[Any, ...]], types: Sequence[str]) -> None:
         arrays = ", ".join(f"?::{kind}[]" for kind in types)
-        self.run(statement.replace("<rows>", f"SELECT * FROM unnest({arrays})"), *map(list, zip(*rows, strict=True)))
+        self.run(
+            statement.replace("<rows>", f"SELECT * FROM unnest({arrays})"),
+            *map(list, zip(*rows, strict=True)),
+        )
 
     def id_list(self, ids: list[str]) -> Any:
         return ids
@@ -183,4 +190,6 @@ class Postgres(Database):
             self._connection = self._driver.connect(autocommit=True, prepare_threshold=None, **self._options)
             self._connection.execute(self._BEGIN)
         take = f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({self._LOCK_SPACE}, {lock:d})"
-        return self.all(f"SELECT (extract(epoch FROM clock_timestamp()) * {SECOND})::bigint FROM {take}")[0][0]
+        return self.all(f"SELECT (extract(epoch FROM clock_timestamp()) * {SECOND})::bigint FROM {take}")[0][
+            0
+        ]

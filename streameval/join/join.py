@@ -69,7 +69,9 @@ class Join:
 
     def _open(self, database: Database, name: str, wanted: Settings | None) -> None:
         if not (isinstance(name, str) and 0 < len(name) <= MAX_ID_LENGTH and name.isprintable()):
-            raise ValueError(f"name must be printable text of 1 to {MAX_ID_LENGTH} characters, not {show(name)}")
+            raise ValueError(
+                f"name must be printable text of 1 to {MAX_ID_LENGTH} characters, not {show(name)}"
+            )
         settings = schema.find_or_create(database, name, wanted)
         if settings is None:
             raise KeyError(f"the database at {database.location} has no join named {name!r}")
@@ -118,7 +120,9 @@ class Join:
             else:
                 columns.append(split(options[name], name, rows))
         packed = _packed(zip(*columns, strict=True), "y_pred")
-        self._write(Batch(predictions=list(zip(keys, packed, times, repeat(int(time is not None))))), is_single)
+        self._write(
+            Batch(predictions=list(zip(keys, packed, times, repeat(int(time is not None))))), is_single
+        )
 
     def labels(self, ids: Any, y_true: Any) -> None:
         """Store a batch of labels, or buffer that of a single id, before or after the predictions.
@@ -132,7 +136,10 @@ class Join:
     def _write(self, batch: Batch, is_single: bool) -> None:
         session = self._session
         if is_single:
-            session.buffer(session.labels if batch.labels else session.predictions, (batch.labels or batch.predictions)[0])
+            session.buffer(
+                session.labels if batch.labels else session.predictions,
+                (batch.labels or batch.predictions)[0],
+            )
         else:
             session.call(partial(arrivals.write, session.database, session.settings, batch))
 
@@ -188,7 +195,9 @@ class Join:
         return f"<Join {self.name!r} at {self.location}>"
 
     def __reduce__(self) -> Any:
-        raise TypeError("a Join holds a connection and cannot be pickled: use se.Join.open in the other process")
+        raise TypeError(
+            "a Join holds a connection and cannot be pickled: use se.Join.open in the other process"
+        )
 
 
 def _settings(template: Accumulator[Any], wait: Any, keep: Any, default: Any) -> Settings:
@@ -220,7 +229,9 @@ def _checked_ids(ids: Any) -> tuple[list[str], bool]:
     keys, is_single = ([ids], True) if type(ids) is str and ids.isascii() else read_ids(ids)
     if max(map(len, keys), default=0) > MAX_ID_LENGTH or "\0" in "".join(keys):
         row = next(at for at, key in enumerate(keys) if len(key) > MAX_ID_LENGTH or "\0" in key)
-        raise InputError(f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,))
+        raise InputError(
+            f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,)
+        )
     return keys, is_single
 
 

@@ -55,7 +55,9 @@ class _Row(NamedTuple):
 class Ledger:
     """One of a join's two sets of counts, within an exclusive transaction."""
 
-    def __init__(self, database: Database, settings: Settings, provisional: bool, start: int, now: int) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, provisional: bool, start: int, now: int
+    ) -> None:
         """Readers work towards the latest `start` of any, so that each ends with the counts of one moment."""
         self._database, self._settings, self._provisional = database, settings, int(provisional)
         columns = "counted_to, closed_cohort, widest, key_samples"
@@ -156,7 +158,9 @@ class Ledger:
             number, size, state = unfilled.pop() if unfilled else (self._new_block(cohort), 0, None)
             room = max(self._block_rows - size, 0)
             some, rows = rows[:room], rows[room:]
-            counts = self._counter.count([(row.id, row.time, row.prediction, truth) for row, truth in some], refusals)
+            counts = self._counter.count(
+                [(row.id, row.time, row.prediction, truth) for row, truth in some], refusals
+            )
             counts = counts if state is None else counts.merge(from_bytes(state))
             size += sum(row.id not in refusals for row, _ in some)
             self._store(number, FULL if rows or size >= self._block_rows else OPEN, size, counts)
@@ -210,14 +214,18 @@ class Ledger:
     def _make_stale(self, number: int) -> None:
         """Its recount waits until all that is due has been seen, so that it happens once."""
         database, blocks = self._database, self._settings.blocks
-        for (cohort,) in database.all(f"SELECT cohort FROM {blocks} WHERE number = ? AND stage = {SUMMED}", number):
+        for (cohort,) in database.all(
+            f"SELECT cohort FROM {blocks} WHERE number = ? AND stage = {SUMMED}", number
+        ):
             own = "provisional = ? AND cohort = ?", self._provisional, cohort
             database.run(f"DELETE FROM {self._settings.sums} WHERE {own[0]}", *own[1:])
             database.run(f"UPDATE {blocks} SET stage = {FULL} WHERE stage = {SUMMED} AND {own[0]}", *own[1:])
         database.run(f"UPDATE {blocks} SET stage = {STALE} WHERE number = ?", number)
 
     def _recount_stale_blocks(self) -> bool:
-        query = f"SELECT number FROM {self._settings.blocks} WHERE provisional = ? AND stage = {STALE} LIMIT 1"
+        query = (
+            f"SELECT number FROM {self._settings.blocks} WHERE provisional = ? AND stage = {STALE} LIMIT 1"
+        )
         for _ in range(2 * self._most_rows // self._block_rows):
             stale = self._database.all(query, self._provisional)
             if not stale:
@@ -289,7 +297,11 @@ class Ledger:
             ids = database.id_list([row[0] for row in closed + unmatched])
             database.run(f"DELETE FROM {settings.rows} WHERE {database.id_is_among}", ids)
             times = [row[1] for row in closed if row[1] <= self.moment - settings.keep]
-            times += [time for time in schema.fetch(database, settings, "deleted_from, deleted_to") if time is not None]
+            times += [
+                time
+                for time in schema.fetch(database, settings, "deleted_from, deleted_to")
+                if time is not None
+            ]
             schema.change(
                 database,
                 settings,

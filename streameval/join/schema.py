@@ -86,17 +86,26 @@ def find_or_create(database: Database, name: str, wanted: Settings | None) -> Se
                 return None
             database.run(_CATALOG.format(**types))
         columns = "template, wait, keep, default_label, number"
-        for version, *found in database.all(f"SELECT format, {columns} FROM streameval_joins WHERE name = ?", name):
+        for version, *found in database.all(
+            f"SELECT format, {columns} FROM streameval_joins WHERE name = ?", name
+        ):
             if version != FORMAT:
                 raise StateError(f"this join is newer than format {FORMAT}: upgrade streameval to use it")
             return Settings(*found)
         if wanted is None:
             return None
-        made = wanted._replace(number=1 + (database.all("SELECT max(number) FROM streameval_joins")[0][0] or 0))
-        database.run(
-            f"INSERT INTO streameval_joins (name, format, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", name, FORMAT, *made
+        made = wanted._replace(
+            number=1 + (database.all("SELECT max(number) FROM streameval_joins")[0][0] or 0)
         )
-        for statement in _TABLES.format(rows=made.rows, blocks=made.blocks, sums=made.sums, **types).split(";"):
+        database.run(
+            f"INSERT INTO streameval_joins (name, format, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            name,
+            FORMAT,
+            *made,
+        )
+        for statement in _TABLES.format(rows=made.rows, blocks=made.blocks, sums=made.sums, **types).split(
+            ";"
+        ):
             database.run(statement)
         return made
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -74,6 +75,47 @@ def redis_server(folder, *arguments):
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", folder, "--save", ""]
     return Server([*command, *arguments], port, stdout=subprocess.DEVNULL)
+
+
+class Postgres(Server):
+    """It listens before it is ready, and SIGTERM would wait for its clients."""
+
+    def start(self):
+        super().start()
+        ready = [Path(self.command[0]).with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        while subprocess.run(ready).returncode:
+            assert self.process.poll() is None, "PostgreSQL did not start"
+            time.sleep(0.05)
+        return self
+
+    def stop(self, *exception):
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(60)
+
+    __enter__, __exit__ = start, stop
+
+    def url(self, database="postgres"):
+        return f"postgresql://tester:not-a-real-secret@127.0.0.1:{self.port}/{database}"
+
+
+@contextmanager
+def postgres_server():
+    """A new cluster. Debian keeps the programs off the PATH, and they refuse to run as root."""
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+    initdb = Path(next(filter(None, found), None) or unavailable("PostgreSQL")).resolve()
+    popen = {"user": "postgres" if os.getuid() == 0 else None, "cwd": "/", "stdout": subprocess.DEVNULL}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text("not-a-real-secret")
+        if popen["user"]:
+            shutil.chown(folder, popen["user"])
+        data, port = f"{folder}/data", free_port()
+        login = ["-U", "tester", "-A", "scram-sha-256", "--pwfile", f"{folder}/password"]
+        subprocess.run(
+            [initdb, "-D", data, "-E", "UTF8", "--no-locale", "--no-sync", *login], check=True, **popen
+        )
+        command = [initdb.with_name("postgres"), "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
+        with Postgres(command, port, stderr=subprocess.DEVNULL, **popen) as server:
+            yield server
 
 
 @contextmanager

@@ -119,7 +119,9 @@ def test_any_history_gives_what_its_final_table_does(database, clock, default):
         if provisional:
             truth |= {key: actual[key] for key in predicted if key in actual}
         pairs = [(label, predicted[key]) for key, label in truth.items() if label is not None]
-        return confusion_matrix(*zip(*pairs, strict=True), labels=range(3)).tolist() if pairs else [[0] * 3] * 3
+        return (
+            confusion_matrix(*zip(*pairs, strict=True), labels=range(3)).tolist() if pairs else [[0] * 3] * 3
+        )
 
     with se.Join(se.ConfusionMatrix(3), database, wait=f"{wait}s", keep="4000s", default=default) as join:
         for turn in range(70):  # An id is in use for under 2,500 s, so none changes after it is deleted.
@@ -212,7 +214,13 @@ def test_a_bad_label_blocks_no_other(database, clock):
 
 def test_writers_whose_keys_cannot_be_mixed_do_not_stop_the_reads(database, clock):
     template, old = se.Grouped(se.ConfusionMatrix(), max_groups=2), clock.now - DAY
-    for ids, label, group in (["a"], 1, None), (["b"], 1, "fr"), (["c"], 1, 7), (["d"], "x", "fr"), (["e"], 1, "de"):
+    for ids, label, group in (
+        (["a"], 1, None),
+        (["b"], 1, "fr"),
+        (["c"], 1, 7),
+        (["d"], "x", "fr"),
+        (["e"], 1, "de"),
+    ):
         with se.Join(template, database, wait="1h") as join:
             join.predictions(ids, [label], group=group, time=old)
             join.labels(ids, label)
@@ -224,7 +232,18 @@ def test_writers_whose_keys_cannot_be_mixed_do_not_stop_the_reads(database, cloc
 
 
 def test_ids_keys_and_names_stay_text(database, clock):
-    ids = ["007", "7", "7.0", "'); DROP TABLE streameval_joins; --", "%s %b ?", '{"a",b}\\', "é😀", "NULL", "", " "]
+    ids = [
+        "007",
+        "7",
+        "7.0",
+        "'); DROP TABLE streameval_joins; --",
+        "%s %b ?",
+        '{"a",b}\\',
+        "é😀",
+        "NULL",
+        "",
+        " ",
+    ]
     name = "x'; -- %s?"
     with se.Join(se.Grouped(se.ConfusionMatrix(2)), database, wait="1s", name=name) as join:
         join.predictions(ids, [1] * len(ids), group=ids, time=clock.now - 5)

@@ -102,7 +102,9 @@ ENDINGS = {
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_buffered_rows_are_written_when_a_process_ends(database, ending):
     code, status, rows = ENDINGS[ending]
-    done = subprocess.run([sys.executable, "-c", SINGLE_ROWS + code, database], capture_output=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, "-c", SINGLE_ROWS + code, database], capture_output=True, timeout=120
+    )
     assert (done.returncode, done.stderr) == (status, b"")
     with se.Join.open(database) as join:
         assert join.status().unmatched == rows

@@ -37,7 +37,9 @@ CASES = {
     "two keys": (se.Grouped(se.Calibration()), BITS, SCORE, {"group": (COUNTRY, CLASSES)}),
     "everything": (
         se.Window(
-            se.Grouped(se.Collection(m=se.ConfusionMatrix(threshold=0.5), c=se.Curves())), span="9d", step="1d"
+            se.Grouped(se.Collection(m=se.ConfusionMatrix(threshold=0.5), c=se.Curves())),
+            span="9d",
+            step="1d",
         ),
         BITS,
         SCORE,
@@ -78,7 +80,9 @@ def test_a_join_counts_as_update_does(database, clock, case, one_by_one):
 def test_real_scores_with_weights(database, clock, data):
     frame = pd.read_csv(data / "two_class_example.csv")
     truth, weights = frame["truth"], 1 + np.arange(len(frame)) % 3
-    with se.Join(se.Curves(["Class1", "Class2"], pos_label="Class1"), database, wait="1h", default="Class2") as join:
+    with se.Join(
+        se.Curves(["Class1", "Class2"], pos_label="Class1"), database, wait="1h", default="Class2"
+    ) as join:
         join.predictions(frame.index, frame["Class1"], sample_weight=weights)
         join.labels(frame.index[truth == "Class1"], "Class1")
         clock.now += 3600
