@@ -23,6 +23,8 @@ Cell = Any
 
 def split(batch: Any, argument: str, rows: int) -> list[Cell]:
     """A cell for each entry of the first axis. A single value stands for all, unless it is a prediction."""
+    if batch is None and argument != "y_pred":
+        return [None] * rows
     if library_of(batch) == "scipy" and (sparse := to_ragged(batch, argument)):
         each = (sparse[row : row + 1] for row in range(sparse.shape[0]))
         cells = [{"width": own.width, "at": _bytes(own.items), "values": _bytes(own.values)} for own in each]

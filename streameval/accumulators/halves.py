@@ -1,7 +1,9 @@
 """Predictions and truths that come apart, judged by the rules of `update` as far as one half allows."""
 
+import math
 import time as clock
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,11 @@ from streameval.inputs.label_values import NotALabel, to_key, to_keys
 from streameval.inputs.refusals import why_no_class
 from streameval.state.keys import Column
 from streameval.state.layout import Vantage
+
+ARGUMENTS = ("y_pred", "sample_weight", "mask", "group", "unit")
+
+_PLAIN = frozenset((bool, int, float, str))
+_PLAIN_GROUPS = frozenset((int, str, type(ABSENT)))
 
 Samples = list[list[list[Any]]]  # For each part: some learnt labels, and some group keys.
 
@@ -36,8 +43,28 @@ class Halves:
         self._label = next((label for label in known or () if label not in ignored), 0)
         self._axis = next((kind.class_axis for kind in self._kinds if kind.class_axis is not None), None)
 
-    def check_prediction(self, y_pred: Any, options: dict[str, Any]) -> None:
-        """Raise what `update` would for this batch, unless some truth could go with it."""
+    def predictions(self, rows: int, y_pred: Any, *extras: Any) -> list[tuple[Cell, ...]]:
+        """For each row, a cell for each of `ARGUMENTS`. Raises what `update` would, whatever the truth."""
+        columns = [split(y_pred, "y_pred", rows)]
+        options = {name: value for name, value in zip(ARGUMENTS[1:], extras, strict=True) if _given(name, value)}
+        self._check(y_pred, options)
+        if self.is_grouped:  # However the keys were given, they come back as values or tuples.
+            options["group"] = read_extras(self._plan, None, None, None, None, options["group"]).groups
+        columns += [split(options.get(name), name, rows) for name in ARGUMENTS[1:]]
+        return list(zip(*columns, strict=True))
+
+    def prediction(self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any) -> tuple[Cell, ...]:
+        """The same for one row that is in no batch. A service's usual row is its own cells."""
+        if type(y_pred) in _PLAIN and sample_weight is mask is unit is None and type(group) in _PLAIN_GROUPS:
+            self._check(y_pred, {} if group is ABSENT else {"group": group})
+            return y_pred, None, None, None if group is ABSENT else group, None
+        sample_weight, mask, unit = (
+            None if value is None else stack([to_cell(value)], name)
+            for name, value in (("sample_weight", sample_weight), ("mask", mask), ("unit", unit))
+        )
+        return self.predictions(1, stack([to_cell(y_pred)], "y_pred"), sample_weight, mask, group, unit)[0]
+
+    def _check(self, y_pred: Any, options: dict[str, Any]) -> None:
         errors = []
         for truth in self._stand_ins(y_pred):
             try:
@@ -46,40 +73,34 @@ class Halves:
                 errors.append(error)
         raise next((error for error in errors if error.argument not in (None, "y_true")), errors[0]) from None
 
-    def _stand_ins(self, y_pred: Any) -> Iterator[Any]:
+    def _stand_ins(self, y_pred: Any) -> Iterable[Any]:
         """A truth of each shape that such predictions may have."""
-        if type(y_pred) in (int, float, str):
-            yield from (self._label,) if self._declared else (y_pred, self._label)
-            return
+        itself = [] if self._declared else [y_pred]  # Where labels are learnt, it has their type.
+        if type(y_pred) in _PLAIN:
+            return *itself, self._label
+        return chain(itself, self._shaped_like(y_pred))
+
+    def _shaped_like(self, y_pred: Any) -> Iterator[Any]:
         try:
-            shape = y_pred.shape if hasattr(y_pred, "shape") else convert(y_pred).shape
+            shape = tuple(y_pred.shape if hasattr(y_pred, "shape") else convert(y_pred).shape)
         except UNREADABLE:
             shape = None
-        if not self._declared:
-            yield y_pred
         if any(kind.takes_ragged for kind in self._kinds):
             if shape is not None and len(shape) > 1 and library_of(y_pred) != "scipy":
                 yield np.zeros(shape, np.uint8)
-            yield [set()] * (shape[0] if shape else len(y_pred))
+            yield [set()] * (len(y_pred) if shape is None else math.prod(shape[:1]))
         if shape is None:
             yield y_pred
             return
         axis = 1 if self._axis is None else self._axis % max(len(shape), 1)
-        for rows in (*shape[:axis], *shape[axis + 1 :]), tuple(shape):
-            yield (
-                Column(np.zeros(rows, np.int8), [self._label])
-                if type(self._label) is str
-                else np.full(rows, self._label)
-            )
+        for rows in (*shape[:axis], *shape[axis + 1 :]), shape:
+            yield Column(np.zeros(rows, np.int64), [self._label])
 
-    def keys_of(self, group: Any, rows: int) -> list[Cell]:
-        """However the keys were given, they come back as the values or tuples that `update` takes too."""
-        return split(read_extras(self._plan, None, None, None, None, group).groups, "group", rows)
-
-    def truths(self, y_true: Any, rows: int) -> list[Cell]:
+    def truths(self, rows: int, y_true: Any) -> list[Cell]:
         if hasattr(type(y_true), "columns"):
             self._trial._truth_converters.read(y_true)  # It refuses columns that are in the wrong order.
-        return list(map(as_truth, split(y_true, "y_true", rows)))
+        cells = split(y_true, "y_true", rows)
+        return list(map(_whole, cells)) if {bool, float} & set(map(type, cells)) else cells
 
     def check_default(self, truth: Cell) -> None:
         key = stack([truth], "default")[0]
@@ -88,15 +109,24 @@ class Halves:
                 raise ValueError(f"default: {why_no_class(key, labels, 'y_true').partition(';')[0]}")
 
 
-def as_truth(cell: Cell) -> Cell:
+def _given(name: str, value: Any) -> bool:
+    return value is not (ABSENT if name == "group" else None)
+
+
+def to_truth(y_true: Any) -> Cell:
+    """One row's."""
+    return _whole(to_cell(y_true))
+
+
+def _whole(cell: Cell) -> Cell:
     """1, 1.0 and True are one label, and so one is no correction of another."""
-    if type(cell) in (bool, float) and not isinstance(key := to_key(cell), NotALabel):
-        return key
-    return cell
+    return key if type(cell) in (bool, float) and not isinstance(key := to_key(cell), NotALabel) else cell
 
 
 def read_ids(ids: Any) -> tuple[list[str], bool]:
     """Each as text, and whether there is just one, outside any container."""
+    if type(ids) in (int, str) and isinstance(key := to_key(ids), int | str):
+        return [str(key)], True
     if type(ids) is list and (keys := to_keys(ids)) is ids:
         return list(map(str, keys)), False
     values = to_values(ids, "ids")

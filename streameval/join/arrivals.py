@@ -37,12 +37,12 @@ def write(database: Database, settings: Settings, batch: Batch) -> None:
 
 
 def _write_labels(database: Database, settings: Settings, labels: list[Label], now: int) -> None:
-    """A row that is waiting keeps its turn. One that has been counted is due again at once."""
+    """A row that is waiting keeps its turn. One that has had it, and so has a cohort, is due again at once."""
     statement = f"""
         INSERT INTO {settings.rows} AS old (id, label, arrived) <rows>
         ON CONFLICT (id) DO UPDATE SET
             label = excluded.label,
-            due = CASE WHEN old.prediction IS NOT NULL THEN coalesce(old.due, excluded.arrived) END,
+            due = coalesce(old.due, CASE WHEN old.cohort IS NOT NULL THEN excluded.arrived END),
             provisional_due =
                 CASE WHEN old.prediction IS NOT NULL THEN coalesce(old.provisional_due, excluded.arrived) END
         WHERE old.label IS NULL OR old.label <> excluded.label
@@ -59,11 +59,11 @@ def _write_predictions(
     new_time = "CASE WHEN excluded.timed = 1 OR old.time IS NULL THEN excluded.time ELSE old.time END"
     # No packed label is empty, so an empty `counted` says that the row's block is out of date.
     statement = f"""
-        INSERT INTO {settings.rows} AS old (id, prediction, time, timed, arrived, due) <rows>
+        INSERT INTO {settings.rows} AS old (id, prediction, time, timed, arrived, matures) <rows>
         ON CONFLICT (id) DO UPDATE SET
             prediction = excluded.prediction, time = {new_time}, arrived = excluded.arrived,
-            due = CASE WHEN old.prediction IS NULL THEN excluded.due
-                WHEN old.due < excluded.arrived THEN old.due ELSE excluded.arrived END,
+            matures = CASE WHEN old.prediction IS NULL THEN excluded.matures ELSE old.matures END,
+            due = coalesce(old.due, CASE WHEN old.prediction IS NOT NULL THEN excluded.arrived END),
             provisional_due = coalesce(old.provisional_due, excluded.arrived),
             counted = substr(old.counted, 1, 0), provisional_counted = substr(old.provisional_counted, 1, 0)
         WHERE old.prediction IS NULL OR old.prediction <> excluded.prediction OR old.time <> {new_time}

@@ -10,10 +10,8 @@ import numpy as np
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.accumulators.cells import Cell, form_of, stack
-from streameval.accumulators.halves import Halves, with_keys_of
+from streameval.accumulators.halves import ARGUMENTS, Halves, with_keys_of
 from streameval.errors import InputError, MergeError
-
-ARGUMENTS = ("y_pred", "sample_weight", "mask", "group", "unit")  # A packed prediction has a cell for each.
 
 Pair = tuple[str, int, bytes, bytes]  # An id, a time, a packed prediction and a packed truth.
 _Row = tuple[Cell, ...]  # An id, a time, the truth, and then `ARGUMENTS`.

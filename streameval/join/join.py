@@ -13,8 +13,7 @@ from typing import Any, Self, TypeVar
 import msgpack
 
 from streameval.accumulators import Accumulator, from_bytes, merge_bytes, template_of
-from streameval.accumulators.cells import split, stack, to_cell
-from streameval.accumulators.halves import ABSENT, Halves, as_truth, read_ids, read_times, seen_from
+from streameval.accumulators.halves import ABSENT, Halves, read_ids, read_times, seen_from, to_truth
 from streameval.accumulators.versions import can_merge
 from streameval.durations import SECOND, to_microseconds, to_text
 from streameval.errors import InputError, MergeError, show
@@ -100,29 +99,16 @@ class Join:
         A bad prediction refuses the whole batch. An id that is known is replaced.
         """
         keys, is_single = _checked_ids(ids)
-        options = {"sample_weight": sample_weight, "mask": mask, "unit": unit}
-        options = {name: value for name, value in options.items() if value is not None}
+        if time is None:
+            times, timed = [round(clock.time() * SECOND)] * len(keys), 0
+        else:
+            times, timed = read_times(time, len(keys)), 1
         if is_single:
-            if type(y_pred) not in (int, float, str) or options:
-                y_pred = stack([to_cell(y_pred)], "y_pred")
-                options = {name: stack([to_cell(value)], name) for name, value in options.items()}
-        if group is not ABSENT:
-            options["group"] = group
-        rows = len(keys)
-        times = [round(clock.time() * SECOND)] * rows if time is None else read_times(time, rows)
-        columns = [[y_pred] if type(y_pred) is float and is_single else split(y_pred, "y_pred", rows)]
-        self._halves.check_prediction(y_pred, options)
-        for name in "sample_weight", "mask", "group", "unit":
-            if name not in options:
-                columns.append([None] * rows)
-            elif name == "group" and self._halves.is_grouped:
-                columns.append(self._halves.keys_of(group, rows))
-            else:
-                columns.append(split(options[name], name, rows))
-        packed = _packed(zip(*columns, strict=True), "y_pred")
-        self._write(
-            Batch(predictions=list(zip(keys, packed, times, repeat(int(time is not None))))), is_single
-        )
+            row = self._halves.prediction(y_pred, sample_weight, mask, group, unit)
+            self._session.buffer(self._session.predictions, (keys[0], _packed([row], "y_pred")[0], times[0], timed))
+        else:
+            rows = self._halves.predictions(len(keys), y_pred, sample_weight, mask, group, unit)
+            self._write(Batch(predictions=list(zip(keys, _packed(rows, "y_pred"), times, repeat(timed)))))
 
     def labels(self, ids: Any, y_true: Any) -> None:
         """Store a batch of labels, or buffer that of a single id, before or after the predictions.
@@ -130,18 +116,14 @@ class Join:
         One label may stand for all the ids. A bad one is kept too, and `refused()` then says what is wrong.
         """
         keys, is_single = _checked_ids(ids)
-        truths = [as_truth(to_cell(y_true))] if is_single else self._halves.truths(y_true, len(keys))
-        self._write(Batch(labels=list(zip(keys, _packed(truths, "y_true"), strict=True))), is_single)
-
-    def _write(self, batch: Batch, is_single: bool) -> None:
-        session = self._session
         if is_single:
-            session.buffer(
-                session.labels if batch.labels else session.predictions,
-                (batch.labels or batch.predictions)[0],
-            )
+            self._session.buffer(self._session.labels, (keys[0], _packed([to_truth(y_true)], "y_true")[0]))
         else:
-            session.call(partial(arrivals.write, session.database, session.settings, batch))
+            packed = _packed(self._halves.truths(len(keys), y_true), "y_true")
+            self._write(Batch(labels=list(zip(keys, packed, strict=True))))
+
+    def _write(self, batch: Batch) -> None:
+        self._session.call(partial(arrivals.write, self._session.database, self._session.settings, batch))
 
     def read(self, *, provisional: bool = False) -> Accumulator[Any]:
         """The counts of exactly the rows that are at least `wait` old. Its windows end at now minus `wait`.
@@ -207,7 +189,7 @@ def _settings(template: Accumulator[Any], wait: Any, keep: Any, default: Any) ->
     keeping = 2 * waiting if keep is None else to_microseconds(keep, "keep")
     if keeping < waiting:
         raise ValueError(f"keep must be at least as long as wait, but {keep!r} is shorter than {wait!r}")
-    truth = as_truth(to_cell(default))
+    truth = to_truth(default)
     Halves(template).check_default(truth)
     return Settings(template.to_bytes(), waiting, keeping, None if truth is None else msgpack.packb(truth))
 
@@ -226,18 +208,17 @@ def _difference(stored: Settings, wanted: Settings) -> str | None:
 
 
 def _checked_ids(ids: Any) -> tuple[list[str], bool]:
-    keys, is_single = ([ids], True) if type(ids) is str and ids.isascii() else read_ids(ids)
-    if max(map(len, keys), default=0) > MAX_ID_LENGTH or "\0" in "".join(keys):
+    keys, is_single = read_ids(ids)
+    text = "".join(keys)
+    if "\0" in text or (len(text) > MAX_ID_LENGTH and max(map(len, keys)) > MAX_ID_LENGTH):
         row = next(at for at, key in enumerate(keys) if len(key) > MAX_ID_LENGTH or "\0" in key)
-        raise InputError(
-            f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,)
-        )
+        raise InputError(f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,))
     return keys, is_single
 
 
-def _packed(rows: Any, argument: str) -> list[bytes]:
+def _packed(rows: list[Any], argument: str) -> list[bytes]:
     packed = list(map(msgpack.Packer(buf_size=256).pack, rows))
-    if (widest := max(map(len, packed), default=0)) > MAX_ROW_BYTES:
+    if packed and (widest := max(map(len, packed))) > MAX_ROW_BYTES:
         raise InputError(
             f"a row takes {widest:,} bytes, over the limit of {MAX_ROW_BYTES:,}: store labels in place of"
             " scores, or cut it into tiles with ids of their own",

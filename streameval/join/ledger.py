@@ -14,7 +14,7 @@ from streameval.accumulators import Accumulator, from_bytes, merge_bytes
 from streameval.durations import SECOND
 from streameval.join import schema
 from streameval.join.arrivals import MOST_BYTES, rows_at_once
-from streameval.join.counting import Pair, RowCounter
+from streameval.join.counting import RowCounter
 from streameval.join.databases import Database
 from streameval.join.schema import Settings
 
@@ -46,10 +46,12 @@ class _Row(NamedTuple):
     prediction: bytes
     label: bytes | None
     outcome: int | None
-    refusal: str | None
     due: int | None
     block: int | None
     counted: bytes | None  # The truth with which it is in that block.
+
+
+_Placed = tuple[_Row, int | None]  # With the block that it is in now.
 
 
 class Ledger:
@@ -62,7 +64,7 @@ class Ledger:
         self._database, self._settings, self._provisional = database, settings, int(provisional)
         columns = "counted_to, closed_cohort, widest, key_samples"
         counted_to, self._closed, widest, key_samples = schema.fetch(database, settings, columns)
-        self.moment, self._now = min(max(counted_to, start), now), now
+        self.moment = min(max(counted_to, start), now)
         if self.moment != counted_to:
             schema.change(database, settings, "counted_to = ?", self.moment)
         self._most_rows = rows_at_once(2 * widest)
@@ -77,6 +79,9 @@ class Ledger:
         if not self._provisional and not self._delete_rows():
             return False
         due = self._rows(f"{self._due} <= ? ORDER BY {self._due} LIMIT ?", self.moment, self._most_rows)
+        if not self._provisional:
+            matured = "matures <= ? AND (due IS NULL OR due > ?) ORDER BY matures LIMIT ?"
+            due += self._rows(matured, self.moment, self.moment, self._most_rows - len(due))
         self._settle(due)
         if len(due) == self._most_rows or not (self._recount_stale_blocks() and self._sum_full_blocks()):
             return False
@@ -97,10 +102,8 @@ class Ledger:
         def count(condition: str) -> str:
             return f"(SELECT count(*) FROM {self._settings.rows} WHERE {condition})"
 
-        # Rows that arrived since `moment` are due too, and are waiting unless they have an outcome.
-        changed = count(f"due <= {self._now:d} AND outcome IS NOT NULL")
         columns = (
-            f"{count('due IS NOT NULL')} - {changed}, labelled, unlabelled, {count('prediction IS NULL')},"
+            f"{count('matures IS NOT NULL')}, labelled, unlabelled, {count('prediction IS NULL')},"
             f" expired, too_late, refused + {count('refusal IS NOT NULL')}"
         )
         until = datetime.fromtimestamp((self.moment - self._settings.wait) / SECOND, UTC)
@@ -111,33 +114,36 @@ class Ledger:
         return dict(self._database.all(query, limit))
 
     def _rows(self, condition: str, *parameters: Any) -> list[_Row]:
-        columns = f"id, arrived, time, prediction, label, outcome, refusal, {self._due}, {self._block}, {self._counted}"
-        query = f"SELECT {columns} FROM {self._settings.rows} WHERE {condition}"
+        marks = f"{self._due}, {self._block}, {self._counted}"
+        query = f"SELECT id, arrived, time, prediction, label, outcome, {marks} FROM {self._settings.rows} WHERE {condition}"
         return list(map(_Row._make, self._database.all(query, *parameters)))
+
+    def _is_old(self, row: _Row) -> bool:
+        return row.time <= self.moment - self._settings.wait
+
+    def _cohort_of(self, row: _Row) -> int:
+        """A row from a clock that is ahead must not be deleted before it is old."""
+        return max(max(row.arrived, row.time) // self._cohort_length, self._closed + 1)
 
     def _settle(self, rows: Sequence[_Row]) -> None:
         """Count these rows as they are now, and mark them so. Blocks that they leave become stale."""
-        until, default = self.moment - self._settings.wait, self._settings.default
         left: set[int] = set()
-        placed: list[tuple[_Row, int | None, int | None]] = []  # With its cohort and block.
+        placed: list[_Placed] = []
         new: dict[int, list[tuple[_Row, bytes]]] = defaultdict(list)
         for row in rows:
-            is_old = row.time <= until
-            if row.label is None:
-                truth = default if is_old else None
+            if self._is_old(row):
+                truth = self._settings.default if row.label is None else row.label
             else:
-                truth = row.label if is_old or self._provisional else None
-            # A row from a clock that is ahead must not be deleted before it is old.
-            cohort = max(max(row.arrived, row.time) // self._cohort_length, self._closed + 1)
+                truth = row.label if self._provisional else None
             if truth is not None and truth == row.counted:
-                placed.append((row, cohort, row.block))
+                placed.append((row, row.block))
                 continue
             if row.block is not None:
                 left.add(row.block)
             if truth is None:
-                placed.append((row, cohort if is_old else None, None))
+                placed.append((row, None))
             else:
-                new[cohort].append((row, truth))
+                new[self._cohort_of(row)].append((row, truth))
         for number in left:
             self._make_stale(number)
         refusals: dict[str, str] = {}
@@ -147,25 +153,27 @@ class Ledger:
             schema.change(self._database, self._settings, "key_samples = ?", self._counter.key_samples)
         self._mark(placed, refusals)
 
-    def _add(
-        self, cohort: int, rows: list[tuple[_Row, bytes]], refusals: dict[str, str]
-    ) -> list[tuple[_Row, int | None, int | None]]:
+    def _add(self, cohort: int, rows: list[tuple[_Row, bytes]], refusals: dict[str, str]) -> list[_Placed]:
         """Count rows into the cohort's open block, and into new ones as each fills."""
-        database, blocks, placed = self._database, self._settings.blocks, []
-        query = f"SELECT number, size, state FROM {blocks} WHERE provisional = ? AND stage = {OPEN} AND cohort = ?"
-        unfilled = database.all(query, self._provisional, cohort)
+        placed: list[_Placed] = []
+        unfilled = self._database.all(
+            f"SELECT number, size, state FROM {self._settings.blocks}"
+            f" WHERE provisional = ? AND stage = {OPEN} AND cohort = ?",
+            self._provisional,
+            cohort,
+        )
         while rows:
             number, size, state = unfilled.pop() if unfilled else (self._new_block(cohort), 0, None)
             room = max(self._block_rows - size, 0)
             some, rows = rows[:room], rows[room:]
-            counts = self._counter.count(
-                [(row.id, row.time, row.prediction, truth) for row, truth in some], refusals
-            )
-            counts = counts if state is None else counts.merge(from_bytes(state))
-            size += sum(row.id not in refusals for row, _ in some)
-            self._store(number, FULL if rows or size >= self._block_rows else OPEN, size, counts)
-            placed += [(row, cohort, None if row.id in refusals else number) for row, _ in some]
-        return placed  # type: ignore[return-value]
+            pairs = [(row.id, row.time, row.prediction, truth) for row, truth in some]
+            counts = self._counter.count(pairs, refusals)
+            if state is not None:
+                counts.merge(from_bytes(state))
+            size += len(some)
+            self._store(number, FULL if size >= self._block_rows else OPEN, size, counts)
+            placed += [(row, None if row.id in refusals else number) for row, _ in some]
+        return placed
 
     def _new_block(self, cohort: int) -> int:
         schema.change(self._database, self._settings, "last_block = last_block + 1")
@@ -178,38 +186,37 @@ class Ledger:
         statement = f"UPDATE {self._settings.blocks} SET stage = ?, size = ?, state = ? WHERE number = ?"
         self._database.run(statement, stage, size, counts.to_bytes(), number)
 
-    def _mark(self, placed: list[tuple[_Row, int | None, int | None]], refusals: dict[str, str]) -> None:
+    def _mark(self, placed: list[_Placed], refusals: dict[str, str]) -> None:
+        """One statement for all the rows that fared alike."""
         database, settings = self._database, self._settings
         alike: dict[tuple[Any, ...], list[str]] = defaultdict(list)
         outcomes: Counter[int | None] = Counter()
-        for row, cohort, block in placed:
-            refusal, outcome = refusals.get(row.id), None
-            if cohort is not None and refusal is None:
-                outcome = UNLABELLED if row.label is None else LABELLED
-            if outcome != row.outcome:
+        for row, block in placed:
+            refusal, cohort, outcome = refusals.get(row.id), None, None
+            if not self._provisional and self._is_old(row):
+                cohort = self._cohort_of(row)
+                outcome = None if refusal else UNLABELLED if row.label is None else LABELLED
+            if not self._provisional and outcome != row.outcome:
                 outcomes[outcome] += 1
                 outcomes[row.outcome] -= 1
-            alike[cohort, block, outcome, refusal].append(row.id)
-        for (cohort, block, outcome, refusal), ids in alike.items():
-            values = {self._due: None, self._block: block, "refusal": refusal}
+            alike[block, refusal, cohort, outcome].append(row.id)
+        for (block, refusal, cohort, outcome), ids in alike.items():
+            changes = (
+                f"{self._due} = NULL, {self._block} = ?, refusal = ?,"
+                f" {self._counted} = CASE WHEN {block is not None} THEN coalesce(label, ?) END"
+            )
+            parameters = [block, refusal, settings.default]
             if not self._provisional:
-                values |= {"cohort": cohort, "outcome": outcome}
-            assignments = {name: "NULL" if value is None else "?" for name, value in values.items()}
-            parameters = [value for value in values.values() if value is not None]
-            assignments[self._counted] = "NULL" if block is None else "label"
-            if block is not None and outcome == UNLABELLED:
-                assignments[self._counted] = "?"
-                parameters.append(settings.default)
-                if not self._provisional:
-                    assignments["provisional_due"] = f"{self.moment:d}"
-            if cohort is None and not self._provisional:
-                assignments["due"] = f"time + {settings.wait:d}"
-            listed = ", ".join(f"{name} = {value}" for name, value in assignments.items())
-            statement = f"UPDATE {settings.rows} SET {listed} WHERE {database.id_is_among}"
+                matures = f"time + {settings.wait:d}" if cohort is None else "NULL"
+                changes += f", cohort = ?, outcome = ?, matures = {matures}"
+                parameters += [cohort, outcome]
+                if outcome == UNLABELLED and block is not None:  # It has taken the default.
+                    changes += f", provisional_due = {self.moment:d}"
+            statement = f"UPDATE {settings.rows} SET {changes} WHERE {database.id_is_among}"
             database.run(statement, *parameters, database.id_list(ids))
-        if outcomes and not self._provisional:
-            assignments_of_totals = "labelled = labelled + ?, unlabelled = unlabelled + ?"
-            schema.change(database, settings, assignments_of_totals, outcomes[LABELLED], outcomes[UNLABELLED])
+        if outcomes:
+            changes = "labelled = labelled + ?, unlabelled = unlabelled + ?"
+            schema.change(database, settings, changes, outcomes[LABELLED], outcomes[UNLABELLED])
 
     def _make_stale(self, number: int) -> None:
         """Its recount waits until all that is due has been seen, so that it happens once."""
@@ -235,8 +242,10 @@ class Ledger:
             if changed := [row for row in rows if row.due is not None]:  # Since `moment`.
                 self._settle(changed)
                 rows = self._rows(f"{self._block} = ?", number)
-            pairs: list[Pair] = [(row.id, row.time, row.prediction, row.counted or b"") for row in rows]
-            self._store(number, FULL, len(rows), self._counter.count(pairs, {}))
+            refusals: dict[str, str] = {}  # A later release may be stricter than the one that counted them.
+            pairs = [(row.id, row.time, row.prediction, row.counted or b"") for row in rows]
+            self._store(number, FULL, len(rows), self._counter.count(pairs, refusals))
+            self._mark([(row, None) for row in rows if row.id in refusals], refusals)
         return False
 
     def _sum_full_blocks(self) -> bool:

@@ -25,10 +25,11 @@ _TABLES = """
 CREATE TABLE {rows} (
     id {text} PRIMARY KEY, arrived BIGINT NOT NULL, time BIGINT, timed INTEGER,
     prediction {blob}, label {blob},
-    cohort BIGINT, outcome INTEGER, refusal TEXT,
+    matures BIGINT, cohort BIGINT, outcome INTEGER, refusal TEXT,
     due BIGINT, block BIGINT, counted {blob},
     provisional_due BIGINT, provisional_block BIGINT, provisional_counted {blob}
 );
+CREATE INDEX {rows}_matures ON {rows} (matures) WHERE matures IS NOT NULL;
 CREATE INDEX {rows}_due ON {rows} (due) WHERE due IS NOT NULL;
 CREATE INDEX {rows}_block ON {rows} (block) WHERE block IS NOT NULL;
 CREATE INDEX {rows}_provisional_due ON {rows} (provisional_due) WHERE provisional_due IS NOT NULL;
