@@ -23,7 +23,7 @@ from streameval.state.layout import Vantage
 ARGUMENTS = ("y_pred", "sample_weight", "mask", "group", "unit")
 
 _PLAIN = frozenset((bool, int, float, str))
-_PLAIN_GROUPS = frozenset((int, str, type(ABSENT)))
+_PLAIN_EXTRAS = _PLAIN | {type(None), type(ABSENT)}
 
 Samples = list[list[list[Any]]]  # For each part: some learnt labels, and some group keys.
 
@@ -46,18 +46,18 @@ class Halves:
     def predictions(self, rows: int, y_pred: Any, *extras: Any) -> list[tuple[Cell, ...]]:
         """For each row, a cell for each of `ARGUMENTS`. Raises what `update` would, whatever the truth."""
         columns = [split(y_pred, "y_pred", rows)]
-        options = {name: value for name, value in zip(ARGUMENTS[1:], extras, strict=True) if _given(name, value)}
+        options = _options(*extras)
         self._check(y_pred, options)
-        if self.is_grouped:  # However the keys were given, they come back as values or tuples.
-            options["group"] = read_extras(self._plan, None, None, None, None, options["group"]).groups
+        # However the keys were given, they come back as values or tuples.
+        options["group"] = read_extras(self._plan, None, None, None, None, options["group"]).groups
         columns += [split(options.get(name), name, rows) for name in ARGUMENTS[1:]]
         return list(zip(*columns, strict=True))
 
     def prediction(self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any) -> tuple[Cell, ...]:
         """The same for one row that is in no batch. A service's usual row is its own cells."""
-        if type(y_pred) in _PLAIN and sample_weight is mask is unit is None and type(group) in _PLAIN_GROUPS:
-            self._check(y_pred, {} if group is ABSENT else {"group": group})
-            return y_pred, None, None, None if group is ABSENT else group, None
+        if type(y_pred) in _PLAIN and {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN_EXTRAS:
+            self._check(y_pred, _options(sample_weight, mask, group, unit))
+            return y_pred, sample_weight, mask, None if group is ABSENT else group, unit
         sample_weight, mask, unit = (
             None if value is None else stack([to_cell(value)], name)
             for name, value in (("sample_weight", sample_weight), ("mask", mask), ("unit", unit))
@@ -109,8 +109,9 @@ class Halves:
                 raise ValueError(f"default: {why_no_class(key, labels, 'y_true').partition(';')[0]}")
 
 
-def _given(name: str, value: Any) -> bool:
-    return value is not (ABSENT if name == "group" else None)
+def _options(sample_weight: Any, mask: Any, group: Any, unit: Any) -> dict[str, Any]:
+    options = {"sample_weight": sample_weight, "mask": mask, "group": group}
+    return options if unit is None else options | {"unit": unit}
 
 
 def to_truth(y_true: Any) -> Cell:
