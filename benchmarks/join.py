@@ -20,6 +20,7 @@ from benchmarks.harness import Contender, Gauge, Race, duration
 from tests.integrations import local
 
 BATCH, HELD, LONG_AGO = 1000, 200_000, 1.6e9
+SCATTER = np.uint64(0x9E3779B97F4A7C15)
 BARE = "a bare upsert"
 TEMPLATES = {
     "a matrix": (lambda: se.ConfusionMatrix(threshold=0.5), {}),
@@ -32,7 +33,7 @@ TEMPLATES = {
 
 def ids_of(numbers: np.ndarray) -> list[str]:
     """Text in no order, like request ids. Each number has its own."""
-    return [f"req-{key:016x}" for key in (numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)).tolist()]
+    return [f"req-{key:016x}" for key in (numbers.astype(np.uint64) * SCATTER).tolist()]
 
 
 def scores_of(numbers: np.ndarray) -> np.ndarray:
@@ -53,7 +54,9 @@ def database(kind: str) -> Iterator[str]:
 def bare_table(location: str) -> Iterator[tuple[Callable[..., None], Callable[[str], int]]]:
     """The fastest plain way to upsert a column, as durably as a join does; and to count its values."""
     is_sqlite = "://" not in location
-    with closing(sqlite3.connect(f"{location}-bare") if is_sqlite else psycopg.connect(location)) as connection:
+    with closing(
+        sqlite3.connect(f"{location}-bare") if is_sqlite else psycopg.connect(location)
+    ) as connection:
         for setting in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -32768") * is_sqlite:
             connection.execute(f"PRAGMA {setting}")
         connection.execute("CREATE TABLE bare (id TEXT PRIMARY KEY, time FLOAT8, score FLOAT8, label FLOAT8)")
@@ -79,7 +82,9 @@ def batches(kind: str, are_labels: bool) -> Iterator[list[Contender]]:
     """Each call writes new predictions, or the labels of held ones in no order."""
     held = np.arange(HELD)
     numbers = np.random.default_rng(0).permutation(held) if are_labels else held + HELD
-    prepared = [(ids_of(some), some % 2 if are_labels else scores_of(some)) for some in numbers.reshape(-1, BATCH)]
+    prepared = [
+        (ids_of(some), some % 2 if are_labels else scores_of(some)) for some in numbers.reshape(-1, BATCH)
+    ]
     with (
         database(kind) as location,
         se.Join(se.ConfusionMatrix(threshold=0.5), location, wait="30d") as join,
@@ -99,7 +104,9 @@ def batches(kind: str, are_labels: bool) -> Iterator[list[Contender]]:
 
         yield [
             Contender("streameval", lambda: write(*next(ours)), written, adds_up=True),
-            Contender(BARE, lambda: upsert(column, *next(theirs)), lambda _: count(column) - before, adds_up=True),
+            Contender(
+                BARE, lambda: upsert(column, *next(theirs)), lambda _: count(column) - before, adds_up=True
+            ),
         ]
 
 
@@ -129,13 +136,17 @@ def open_join(location: str, name: str) -> se.Join:
     return se.Join(template, location, wait="30d", name=name)
 
 
-def fill(join: se.Join, start: int, stop: int) -> None:
-    """A week of old predictions. Every second one has a label."""
-    for first in range(start, stop, 100_000):
-        some = np.arange(first, min(first + 100_000, stop))
+def in_order_of_id(rows: int) -> np.ndarray:
+    """Batches of row numbers. A database takes them several times sooner in this order."""
+    return np.argsort(np.arange(rows, dtype=np.uint64) * SCATTER).reshape(-1, 100_000)
+
+
+def fill(join: se.Join, batches: np.ndarray) -> None:
+    """A week of old predictions. Those with even numbers have a label."""
+    for some in batches:
+        even = some[some % 2 == 0]
         join.predictions(ids_of(some), scores_of(some), time=LONG_AGO + some % 168 * 3600, group=some % 5)
-        join.labels(ids_of(some[::2]), some[::2] // 2 % 2)
-        join.read()
+        join.labels(ids_of(even), even // 2 % 2)
 
 
 def reads_after_labels(joins: dict[int, se.Join]) -> tuple[str, bool]:
@@ -157,7 +168,8 @@ def reads(kind: str) -> tuple[str, bool]:
     with database(kind) as location, open_join(location, "few") as few, open_join(location, "many") as many:
         joins = {100_000: few, 10_000_000: many}
         for rows, join in joins.items():
-            fill(join, 0, rows)
+            fill(join, in_order_of_id(rows))
+            join.read()
         return reads_after_labels(joins)
 
 
@@ -167,7 +179,9 @@ def workloads() -> Iterator[Race | Gauge]:
         yield Race(name, partial(batches, kind, what == "labels"), {BARE: 0.7}, rounds=25)
     for template in TEMPLATES:
         name = f"1,000 predictions one by one, into {template}"
-        yield Race(name, partial(single_rows, template), {"plain updates": 0.05}, rounds=5, sample=1, budget=9)
+        yield Race(
+            name, partial(single_rows, template), {"plain updates": 0.05}, rounds=5, sample=1, budget=9
+        )
     for kind in "SQLite", "PostgreSQL":
         name = f"`read()` after 1,000 new labels, with 100,000 and 10M rows held, {kind}"
         yield Gauge(name, partial(reads, kind), "within 2×")

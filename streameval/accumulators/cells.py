@@ -5,7 +5,7 @@ a dict, for a set of tags, a row of a sparse matrix, or a value that no accumula
 """
 
 import importlib
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -100,7 +100,7 @@ def _arrays(cells: Sequence[bytes]) -> Array:
     return np.frombuffer(data, BFLOAT16 if name == "bfloat16" else name).reshape(len(cells), *map(int, shape))
 
 
-def form_of(cell: Cell) -> Hashable:
+def form_of(cell: Cell) -> Any:
     """Cells of one form can be stacked."""
     if type(cell) is bytes:
         return cell[: cell.index(b";")]

@@ -53,9 +53,14 @@ class Halves:
         columns += [split(options.get(name), name, rows) for name in ARGUMENTS[1:]]
         return list(zip(*columns, strict=True))
 
-    def prediction(self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any) -> tuple[Cell, ...]:
+    def prediction(
+        self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any
+    ) -> tuple[Cell, ...]:
         """The same for one row that is in no batch. A service's usual row is its own cells."""
-        if type(y_pred) in _PLAIN and {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN_EXTRAS:
+        if (
+            type(y_pred) in _PLAIN
+            and {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN_EXTRAS
+        ):
             self._check(y_pred, _options(sample_weight, mask, group, unit))
             return y_pred, sample_weight, mask, None if group is ABSENT else group, unit
         sample_weight, mask, unit = (

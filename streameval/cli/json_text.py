@@ -15,6 +15,8 @@ def to_document(snapshot: Snapshot, groups: bool = True) -> dict[str, Any]:
         document |= {"start": snapshot.start, "end": snapshot.end, "expired": snapshot.expired}
     if snapshot.estimated:
         document["estimated"] = True
+    if snapshot.provisional:
+        document["provisional"] = True
     document["metrics"] = snapshot.to_dict(per_class=True)
     if groups and (listed := _groups(snapshot)):
         document["groups"] = listed

@@ -13,6 +13,7 @@ from streameval.cli.alarms import find_alarms
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
 from streameval.cli.json_text import to_document, to_json
+from streameval.join import Status
 from streameval.snapshots import Series, Snapshot
 
 Steps = Series | SeriesByMember | None
@@ -85,6 +86,7 @@ class Output:
         *,
         skipped: int | None = None,
         notes: Sequence[str] = (),
+        status: Status | None = None,
         refresh: bool = False,
     ) -> int:
         """Print and write all that was asked for, and return the exit status."""
@@ -106,6 +108,8 @@ class Output:
             document = to_document(snapshot) | {"notes": notes, "gates": [v.to_document() for v in verdicts]}
             if skipped is not None:
                 document["skipped"] = skipped
+            if status:
+                document["status"] = status._asdict()
             if alarms is not None:
                 document["alarms"] = [alarm.to_document() for alarm in alarms]
             if steps is not None:

@@ -10,7 +10,7 @@ import click
 from streameval.cli.failures import Failure, one_line, printable
 from streameval.cli.gates import metrics_option
 from streameval.cli.output import span_option
-from streameval.cli.sources import open_store
+from streameval.cli.sources import open_joins, open_store, provisional_option
 from streameval.errors import require
 
 
@@ -19,6 +19,7 @@ from streameval.errors import require
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks one.")
 @span_option
+@provisional_option
 @metrics_option
 @click.option(
     "--max-series",
@@ -34,14 +35,23 @@ from streameval.errors import require
     metavar="NAME",
     help="On loopback, also answer requests for this host name, as a proxy may send. Repeatable.",
 )
-def serve(store: str, host: str, port: int, span: Any, max_series: int, allow_host: tuple[str, ...]) -> None:
-    """Serve a store, read-only: a live page at /, JSON at /json, and Prometheus' /metrics."""
+def serve(
+    store: str,
+    host: str,
+    port: int,
+    span: Any,
+    provisional: bool,
+    max_series: int,
+    allow_host: tuple[str, ...],
+) -> None:
+    """Serve a store or a join's database: a live page at /, JSON at /json, and Prometheus' /metrics."""
     for module in "flask", "prometheus_client":
         require(module, "cli")
     from streameval.cli.site import create_site
     from streameval.integrations._poller import Poller
 
-    poller = Poller(open_store(store), span=span, describe=lambda error: one_line(error, [store]))
+    source = open_joins(store, provisional) or open_store(store)
+    poller = Poller(source, span=span, describe=lambda error: one_line(error, [store]))
     listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     private = ipaddress.ip_address(address).is_loopback

@@ -11,14 +11,15 @@ from streameval.cli.failures import Failure, one_line
 from streameval.cli.json_text import to_json
 from streameval.cli.output import Output, output_options
 from streameval.cli.paths import check_paths
-from streameval.cli.sources import open_source
+from streameval.cli.sources import open_source, provisional_option
 
 
 @click.command()
 @click.argument("source")
-@click.option("--name", metavar="NAME", help="Which of a store's names to read.")
+@click.option("--name", metavar="NAME", help="Which of a store's or database's names to read.")
 @click.option("--version", metavar="ID", help="Which of that name's versions to read.  [default: latest]")
 @click.option("--writer", metavar="ID", help="Read only this writer.")
+@provisional_option
 @output_options
 @click.option("--series", is_flag=True, help="Add a window's steps, one a row.")
 @click.option("--alarms", is_flag=True, help="Add a window's alarms, and exit with 1 if one is open.")
@@ -41,18 +42,19 @@ def show(
     name: str | None,
     version: str | None,
     writer: str | None,
+    provisional: bool,
     watch: bool,
     every: float,
     **options: Any,
 ) -> int:
-    """Report on a state file, or on a store's folder or URL."""
+    """Report on a state file, a store's folder or URL, or a join's database."""
     output = Output(**options)
     check_paths([source] if os.path.isfile(source) else [], output.html)
-    read = open_source(source, name, version, writer)
+    read = open_source(source, name, version, writer, provisional)
     if watch:
         _watch(source, read, output, every)
-    accumulator, remarks = read()
-    return output.report(accumulator, notes=remarks)
+    accumulator, beside = read()
+    return output.report(accumulator, **beside)
 
 
 def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
@@ -60,11 +62,11 @@ def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -
         raise Failure("--require sets an exit status and --watch never exits; use one of them")
     while True:
         try:
-            accumulator, remarks = read()
+            accumulator, beside = read()
         except (Failure, KeyError, OSError, ValueError) as error:  # An outage may pass.
             line = one_line(error, [source])
             click.clear()
             click.echo(to_json({"error": line}) if output.as_json else f"streameval: {line}")
         else:
-            output.report(accumulator, notes=remarks, refresh=True)
+            output.report(accumulator, **beside, refresh=True)
         time.sleep(every)

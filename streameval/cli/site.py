@@ -108,6 +108,8 @@ def _of_name(reading: Reading, in_full: bool) -> dict[str, Any]:
     )
     if (snapshot := reading.snapshot) is None:
         return document
+    if reading.status:
+        document |= {"status": reading.status._asdict(), "provisional": snapshot.provisional}
     if in_full:
         return document | to_document(snapshot)
     return document | {"count": snapshot.count, "metrics": snapshot.to_dict(snapshot.headlines())}

@@ -1,11 +1,19 @@
-"""Where states come from: a file, or a store's folder or URL."""
+"""Where states come from: a file, a store's folder or URL, or a join's database."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
+import click
+
 import streameval as se
 from streameval.cli.failures import Failure, listed
+from streameval.join.databases import is_database
+from streameval.join.reader import JoinReader
+
+provisional_option = click.option(
+    "--provisional", is_flag=True, help="Of a join, also count the labelled rows that are still waiting."
+)
 
 
 def is_store(source: str) -> bool:
@@ -18,6 +26,15 @@ def open_store(source: str) -> "se.Store":
     return se.Store(source)
 
 
+def open_joins(source: str, provisional: bool) -> JoinReader | None:
+    """None unless the source is a database."""
+    if is_database(source):
+        return JoinReader(source, provisional)
+    if provisional:
+        raise Failure("--provisional is for a join: give an SQLite file or a postgresql:// URL")
+    return None
+
+
 def load_file(path: str) -> Any:
     try:
         return se.load(path)
@@ -26,36 +43,46 @@ def load_file(path: str) -> Any:
 
 
 def open_source(
-    source: str, name: str | None, version: str | None = None, writer: str | None = None
-) -> Callable[[], tuple[Any, list[str]]]:
-    """A function that reads the source afresh: its accumulator, and remarks on what else a store holds.
+    source: str, name: str | None, version: str | None, writer: str | None, provisional: bool
+) -> Callable[[], tuple[Any, dict[str, Any]]]:
+    """A function that reads the source afresh: its accumulator, and the `notes` or `status` to report.
 
     A store with one name needs no `name`. Of several versions, the newest is read.
     """
+    if joins := open_joins(source, provisional):
+        if version is not None or writer is not None:
+            raise Failure("--version and --writer pick from a store, and a join has neither")
+
+        def read_join() -> tuple[Any, dict[str, Any]]:
+            counts, status = joins.read(pick_name(joins, name))
+            return counts, {"status": status}
+
+        return read_join
     if not is_store(source):
         for option, value in ("--name", name), ("--version", version), ("--writer", writer):
             if value is not None and os.path.exists(source):
                 raise Failure(f"{option} picks from a store, and {source} is a file")
-        return lambda: (load_file(source), [])
+        return lambda: (load_file(source), {})
     store = open_store(source)
 
-    def read() -> tuple[Any, list[str]]:
+    def read() -> tuple[Any, dict[str, Any]]:
         nonlocal name
         if name is None or not (catalog := store.catalog(name)):
             name = pick_name(store, name)
             catalog = store.catalog(name)
         if writer is not None:
-            return catalog.read(version, writer), []
-        return catalog.read(version or "latest"), catalog.remarks(version or "latest")
+            return catalog.read(version, writer), {}
+        return catalog.read(version or "latest"), {"notes": catalog.remarks(version or "latest")}
 
     return read
 
 
-def pick_name(store: "se.Store", name: str | None) -> str:
+def pick_name(store: "se.Store | JoinReader", name: str | None) -> str:
     """`name` if the store has it, or the only one that it has."""
     names = store.names()
     if name in names or (name is None and len(names) == 1):
         return name or names[0]
     lacking = "" if name is None else f" has no {name!r}; it"
     holds = f"holds {listed(names)}: pick one with --name" if names else "is empty"
-    raise Failure(f"the store {store.location}{lacking} {holds}")
+    kind = "database" if isinstance(store, JoinReader) else "store"
+    raise Failure(f"the {kind} {store.location}{lacking} {holds}")

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from streameval import Accumulator
 from streameval.accumulators.polling import NearestSpan
 from streameval.durations import to_timedelta
+from streameval.join import Status
+from streameval.join.reader import JoinReader
 from streameval.snapshots import Snapshot
 from streameval.store import Store, Version, Writer
 
@@ -32,6 +34,7 @@ class Reading(NamedTuple):
     error: str | None = None
     versions: Sequence[Version] = ()  # The last is the one that was read.
     remarks: Sequence[str] = ()
+    status: Status | None = None  # Of a join.
 
 
 class Poll(NamedTuple):
@@ -61,7 +64,7 @@ class Poller:
 
     def __init__(
         self,
-        store: Store,
+        store: Store | JoinReader,
         name: str | None = None,
         span: Any = None,
         describe: Callable[[Exception], str] = str,
@@ -102,6 +105,8 @@ class Poller:
 
     def _names(self) -> list[str]:
         location = self.store.location
+        if isinstance(self.store, JoinReader):
+            return self.store.names() if self._name is None else [self._name]
         if "://" not in location and not os.path.isdir(location):  # To a store, it is merely empty.
             raise OSError(f"the folder {location} does not exist")
         names = self.store.possible_names()
@@ -111,6 +116,9 @@ class Poller:
         self._advanced = time.monotonic()
         writers: list[Writer] = []
         try:
+            if isinstance(self.store, JoinReader):
+                counts, status = self.store.read(name)
+                return reading_of(counts, self._span)._replace(status=status, remarks=[str(status)])
             catalog = self.store.catalog(name)
             if not catalog:  # Deleted since it was listed, or asked for by name.
                 return None if self._name is None else Reading(error="nothing has been written to it")

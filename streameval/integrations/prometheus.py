@@ -22,6 +22,8 @@ from streameval.integrations._poller import (
     log,
     reading_of,
 )
+from streameval.join import Join, Status
+from streameval.join.reader import JoinReader
 from streameval.snapshots import Change, GroupedSnapshot, PerClassSnapshot, Snapshot, walk
 from streameval.store import Store, Version, Writer
 
@@ -30,7 +32,7 @@ ROWS = "The rows that the values rest on."
 # The collector's own series, and counters. A metric with such a name is exported as `metric_NAME_value`.
 TAKEN = re.compile(
     r"rows|tp|fp|fn|writers|store_up|omitted_series|read_success|read_timestamp_seconds"
-    r"|(last_write|last_publish|writer)_age_seconds|group_.*|.*_total"
+    r"|(last_write|last_publish|writer)_age_seconds|group_.*|join_.*|.*_total"
     r"|tn|alarm|alarmed_groups|alarms_timestamp_seconds|interval_(low|high)"
     r"|(live|restored)_writers|versions|version_last_rows_timestamp_seconds|writer_clock_ahead_seconds"
 )
@@ -57,15 +59,15 @@ class Detail(NamedTuple):
 
 
 class Collector:
-    """Exports an accumulator, a mapping of names to accumulators, or a store's names, at each scrape.
+    """Exports an accumulator, a mapping of names to accumulators, a store's names or a join, at each scrape.
 
-    `name` labels a lone accumulator, or picks one name of a store. `span` reads less than the whole of
-    each window. `max_series` caps the series of classes, groups and writers that each name may have.
+    `name` labels a lone accumulator or join, or picks one name of a store. `span` reads less than the
+    whole of each window. `max_series` caps the series of classes, groups and writers of each name.
     """
 
     def __init__(
         self,
-        source: Accumulator[Any] | Mapping[str, Accumulator[Any]] | Store,
+        source: Accumulator[Any] | Mapping[str, Accumulator[Any]] | Store | Join,
         *,
         name: str | None = None,
         span: str | timedelta | int | None = None,
@@ -76,8 +78,9 @@ class Collector:
             raise ValueError(f"max_series must be a whole number, 0 or more, not {max_series!r}")
         self._span, self._max_series = checked_span(span), max_series
         self._analyst = Analyst()
-        self._poller = Poller(source, name, span) if isinstance(source, Store) else None
-        self._live = {} if isinstance(source, Store) else _named(source, name)
+        polled = JoinReader(source) if isinstance(source, Join) else source
+        self._poller = Poller(polled, name, span) if isinstance(polled, Store | JoinReader) else None
+        self._live = {} if self._poller else _named(source, name)
         for accumulator in self._live.values():
             reading_of(accumulator, span)  # A span that does not fit is refused now, not at each scrape.
 
@@ -99,7 +102,7 @@ def _named(source: object, name: str | None) -> dict[str, Accumulator[Any]]:
     for key, accumulator in named.items():
         if not isinstance(accumulator, Accumulator):
             found = type(accumulator).__name__
-            raise TypeError(f"expected an accumulator, a mapping of them or an se.Store, not a {found}")
+            raise TypeError(f"expected an accumulator, a mapping of them, an se.Store or an se.Join, not a {found}")
         if not isinstance(key, str) or not key:
             raise ValueError(f"a name must be a string that is not empty, not {key!r}")
     return named  # type: ignore[return-value]
@@ -136,15 +139,16 @@ def _of_names(readings: Mapping[str, Reading], max_series: int, analyst: Analyst
 
 def _of_name(name: str, reading: Reading, findings: Findings | None, max_series: int) -> Iterator[Sample]:
     yield _success(name, reading.error is None)
-    parts = [*_of_writers(reading.writers), *_of_versions(reading.versions)]
+    parts = [*_of_writers(reading.writers), *_of_versions(reading.versions), *_of_join(reading.status)]
     if reading.snapshot is not None:
-        # A shard that is written again may hold fewer rows, and Prometheus would take that for a restart.
-        rows_stay = not any(writer.shard for writer in reading.writers)
+        # A correction, or a shard that is written again, may take rows away: to Prometheus, a restart.
+        rows_stay = reading.status is None and not any(writer.shard for writer in reading.writers)
         parts += _of_snapshot(reading.snapshot, rows_stay, findings or Findings(math.nan, {}, {}, {}))
     samples = [part for part in parts if isinstance(part, Sample)]
     samples += _capped([part for part in parts if isinstance(part, Detail)], max_series)
+    mark = {"provisional": "true"} if reading.snapshot is not None and reading.snapshot.provisional else {}
     for sample in samples:
-        yield sample._replace(labels={"name": name, **sample.labels})
+        yield sample._replace(labels={"name": name, **mark, **sample.labels})
 
 
 def _capped(details: list[Detail], room: int) -> Iterator[Sample]:
@@ -188,6 +192,14 @@ def _of_writers(writers: Sequence[Writer]) -> Iterator[Sample | Detail]:
 
     yield Detail(by_urgency(writers), 1, age)
     yield Detail([writer for writer in by_urgency(writers) if writer.ahead], 1, ahead)
+
+
+def _of_join(status: Status | None) -> Iterator[Sample]:
+    if status:
+        for state, count in status.counts().items():
+            yield Sample("join_rows", "What has become of a join's rows.", {"state": state}, count)
+        help = "The time up to which rows have waited for their labels."
+        yield Sample("join_until_timestamp_seconds", help, {}, status.until.timestamp())
 
 
 def _of_versions(versions: Sequence[Version]) -> Iterator[Sample | Detail]:

@@ -1,7 +1,7 @@
-"""Write predictions and labels. A row that changes becomes due to be counted, and a replay changes nothing."""
+"""Write predictions and labels. A row that changes becomes due to be counted; a replay changes nothing."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from streameval.join import schema
 from streameval.join.databases import Database
@@ -14,30 +14,25 @@ Label = tuple[str, bytes]  # An id, and the packed truth.
 Prediction = tuple[str, bytes, int, int]  # An id, the packed row, its time, and 1 if that time was given.
 
 
-class Batch(NamedTuple):
-    predictions: Sequence[Prediction] = ()
-    labels: Sequence[Label] = ()
-
-
 def rows_at_once(widest: int) -> int:
     return max(1, min(MOST_ROWS, MOST_BYTES // max(widest, 1)))
 
 
-def write(database: Database, settings: Settings, batch: Batch) -> None:
-    for rows, upsert in (batch.predictions, _write_predictions), (batch.labels, _write_labels):
-        widest = max([len(row[1]) for row in rows], default=0)
-        for start in range(0, len(rows), step := rows_at_once(widest)):
-            # The last row of an id wins. Writers that all go in order of id cannot wait for each other in a
-            # circle, as long as each changes the catalog after its rows.
-            latest = {row[0]: row for row in rows[start : start + step]}
-            with database.transaction(settings.number, exclusive=False) as now:
-                upsert(database, settings, [latest[key] for key in sorted(latest)], now)  # type: ignore[misc]
-                statement = "UPDATE streameval_joins SET widest = ? WHERE number = ? AND widest < ?"
-                database.run(statement, widest, settings.number, widest)
+def write(database: Database, settings: Settings, rows: Sequence[Prediction] | Sequence[Label]) -> None:
+    widest = max([len(row[1]) for row in rows], default=0)
+    for start in range(0, len(rows), step := rows_at_once(widest)):
+        # The last row of an id wins. Writers that all go in order of id cannot wait for each other in a
+        # circle, as long as each changes the catalog after its rows.
+        latest: dict[str, Any] = {row[0]: row for row in rows[start : start + step]}
+        upsert = _write_labels if len(rows[0]) == 2 else _write_predictions
+        with database.transaction(settings.number, exclusive=False) as now:
+            upsert(database, settings, [latest[key] for key in sorted(latest)], now)
+            statement = "UPDATE streameval_joins SET widest = ? WHERE number = ? AND widest < ?"
+            database.run(statement, widest, settings.number, widest)
 
 
 def _write_labels(database: Database, settings: Settings, labels: list[Label], now: int) -> None:
-    """A row that is waiting keeps its turn. One that has had it, and so has a cohort, is due again at once."""
+    """A row that is waiting keeps its turn. One that has had it, and so has a cohort, is due at once."""
     statement = f"""
         INSERT INTO {settings.rows} AS old (id, label, arrived) <rows>
         ON CONFLICT (id) DO UPDATE SET

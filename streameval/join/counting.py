@@ -10,7 +10,7 @@ import numpy as np
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.accumulators.cells import Cell, form_of, stack
-from streameval.accumulators.halves import ARGUMENTS, Halves, with_keys_of
+from streameval.accumulators.halves import ARGUMENTS, Halves, Samples, with_keys_of
 from streameval.errors import InputError, MergeError
 
 Pair = tuple[str, int, bytes, bytes]  # An id, a time, a packed prediction and a packed truth.
@@ -22,7 +22,7 @@ class RowCounter:
 
     def __init__(self, template: bytes, key_samples: bytes | None) -> None:
         self._template, self._halves = _opened(template)
-        self._samples = msgpack.unpackb(key_samples, use_list=False) if key_samples else ()
+        self._samples: Samples = msgpack.unpackb(key_samples, use_list=False) if key_samples else []
 
     @property
     def key_samples(self) -> bytes:
@@ -45,7 +45,7 @@ class RowCounter:
         return total
 
     def _sift(self, rows: list[_Row], total: Accumulator[Any], refusals: dict[str, str]) -> None:
-        """Halve a refused batch until the bad rows stand alone. Limits on groups then bind no row to another."""
+        """Halve a refused batch until the bad rows stand alone, or it is within the limits on keys."""
         try:
             counts = self._counted(rows)
             self._samples = with_keys_of(counts, self._samples)

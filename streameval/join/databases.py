@@ -82,7 +82,7 @@ def database_at(location: str | os.PathLike[str], *, create: bool) -> Database:
         return Postgres(location)
     if "://" in location or location in ("", ":memory:"):
         raise ValueError(
-            f"a join needs the path of an SQLite file or a postgresql:// URL, not {without_secrets(location)!r}"
+            f"a join needs an SQLite file's path or a postgresql:// URL, not {without_secrets(location)!r}"
         )
     return Sqlite(location, create)
 

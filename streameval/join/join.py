@@ -18,7 +18,6 @@ from streameval.accumulators.versions import can_merge
 from streameval.durations import SECOND, to_microseconds, to_text
 from streameval.errors import InputError, MergeError, show
 from streameval.join import arrivals, schema
-from streameval.join.arrivals import Batch
 from streameval.join.databases import Database, database_at
 from streameval.join.ledger import Ledger, Status
 from streameval.join.schema import Settings
@@ -33,7 +32,7 @@ Result = TypeVar("Result")
 class Join:
     """Matches predictions with labels that come later, by id, in a database that any process can open.
 
-    `database` is the path of an SQLite file or a `postgresql://` URL, and `name` tells apart the joins in one.
+    `database` is the path of an SQLite file or a `postgresql://` URL, and `name` tells its joins apart.
     A row counts once it is `wait` old: with its label, or else with `default`, or else not at all. Rows are
     deleted `keep` after they arrived, by default twice `wait`; their counts stay.
     """
@@ -105,10 +104,12 @@ class Join:
             times, timed = read_times(time, len(keys)), 1
         if is_single:
             row = self._halves.prediction(y_pred, sample_weight, mask, group, unit)
-            self._session.buffer(self._session.predictions, (keys[0], _packed([row], "y_pred")[0], times[0], timed))
+            self._session.buffer(
+                self._session.predictions, (keys[0], _packed([row], "y_pred")[0], times[0], timed)
+            )
         else:
             rows = self._halves.predictions(len(keys), y_pred, sample_weight, mask, group, unit)
-            self._write(Batch(predictions=list(zip(keys, _packed(rows, "y_pred"), times, repeat(timed)))))
+            self._write(list(zip(keys, _packed(rows, "y_pred"), times, repeat(timed))))
 
     def labels(self, ids: Any, y_true: Any) -> None:
         """Store a batch of labels, or buffer that of a single id, before or after the predictions.
@@ -120,15 +121,15 @@ class Join:
             self._session.buffer(self._session.labels, (keys[0], _packed([to_truth(y_true)], "y_true")[0]))
         else:
             packed = _packed(self._halves.truths(len(keys), y_true), "y_true")
-            self._write(Batch(labels=list(zip(keys, packed, strict=True))))
+            self._write(list(zip(keys, packed, strict=True)))
 
-    def _write(self, batch: Batch) -> None:
-        self._session.call(partial(arrivals.write, self._session.database, self._session.settings, batch))
+    def _write(self, rows: list[Any]) -> None:
+        self._session.call(partial(arrivals.write, self._session.database, self._session.settings, rows))
 
     def read(self, *, provisional: bool = False) -> Accumulator[Any]:
-        """The counts of exactly the rows that are at least `wait` old. Its windows end at now minus `wait`.
+        """The counts of exactly the rows that are at least `wait` old. Windows end at now minus `wait`.
 
-        `provisional` adds the younger rows that have a label, which are a biased sample, and marks the result.
+        `provisional` adds the younger rows that have a label, a biased sample, and marks the result.
         """
         states, moment = self._up_to_date(provisional, lambda ledger: (ledger.states(), ledger.moment))
         end = moment if provisional else moment - self._session.settings.wait
@@ -139,7 +140,7 @@ class Join:
         return self._up_to_date(True, Ledger.status)
 
     def refused(self, limit: int = 100) -> dict[str, str]:
-        """The ids of rows that the template has refused, each with the reason. A correction brings one back."""
+        """The ids of rows that the template has refused, each with the reason."""
         return self._up_to_date(True, lambda ledger: ledger.refusals(limit))
 
     def _up_to_date(self, provisional: bool, look: Callable[[Ledger], Result]) -> Result:
@@ -160,7 +161,7 @@ class Join:
         return found[0]
 
     def flush(self) -> None:
-        """Commit the buffered rows. Raises `OSError` if the database cannot be written; they are then kept."""
+        """Commit the buffered rows. On an `OSError` they are kept, and tried again."""
         self._session.call(lambda: None)
 
     def close(self) -> None:
@@ -212,7 +213,9 @@ def _checked_ids(ids: Any) -> tuple[list[str], bool]:
     text = "".join(keys)
     if "\0" in text or (len(text) > MAX_ID_LENGTH and max(map(len, keys)) > MAX_ID_LENGTH):
         row = next(at for at, key in enumerate(keys) if len(key) > MAX_ID_LENGTH or "\0" in key)
-        raise InputError(f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,))
+        raise InputError(
+            f"an id has at most {MAX_ID_LENGTH} characters, and no NUL among them", "ids", (row,)
+        )
     return keys, is_single
 
 

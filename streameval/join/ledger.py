@@ -1,8 +1,10 @@
 """Bring a join's counts up to date, one short transaction at a time.
 
-Counts cannot be subtracted, so rows are counted in *blocks*, and a correction recounts its own block. The rows
-that arrived in one sixteenth of `keep` are a *cohort*: its full blocks are kept summed, so that a read merges
-few states, and it is deleted whole. Provisional counts have blocks and marks of their own, made on demand.
+Counts cannot be subtracted, so rows are counted in *blocks*, and a correction recounts its own block. The
+rows that arrived in one sixteenth of `keep` are a *cohort*: its full blocks are kept summed, so that a read
+merges few states, and it is deleted whole. Provisional counts have blocks and marks of their own.
+
+A row needs a look when it `matures`, and when a change has made it `due`.
 """
 
 from collections import Counter, defaultdict
@@ -37,6 +39,13 @@ class Status(NamedTuple):
     too_late: int  # Predictions for a time whose rows had been deleted.
     refused: int  # Rows that the template refused once they had a label.
     until: datetime  # The time of the youngest row that `read()` can have.
+
+    def counts(self) -> dict[str, int]:
+        return {name: value for name, value in self._asdict().items() if name != "until"}
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in self.counts().items())
+        return f"Rows up to {self.until:%Y-%m-%d %H:%M:%S} UTC have waited for their labels: {listed}."
 
 
 class _Row(NamedTuple):
@@ -115,7 +124,8 @@ class Ledger:
 
     def _rows(self, condition: str, *parameters: Any) -> list[_Row]:
         marks = f"{self._due}, {self._block}, {self._counted}"
-        query = f"SELECT id, arrived, time, prediction, label, outcome, {marks} FROM {self._settings.rows} WHERE {condition}"
+        columns = f"id, arrived, time, prediction, label, outcome, {marks}"
+        query = f"SELECT {columns} FROM {self._settings.rows} WHERE {condition}"
         return list(map(_Row._make, self._database.all(query, *parameters)))
 
     def _is_old(self, row: _Row) -> bool:
@@ -270,7 +280,8 @@ class Ledger:
         earlier = self._database.all(f"SELECT state FROM {sums} WHERE provisional = ? AND cohort = ?", *key)
         total = merge_bytes([self._settings.template, *states, *(state for (state,) in earlier)])
         self._database.run(
-            f"INSERT INTO {sums} VALUES (?, ?, ?) ON CONFLICT (provisional, cohort) DO UPDATE SET state = excluded.state",
+            f"INSERT INTO {sums} VALUES (?, ?, ?)"
+            " ON CONFLICT (provisional, cohort) DO UPDATE SET state = excluded.state",
             *key,
             total.to_bytes(),
         )
@@ -283,7 +294,8 @@ class Ledger:
             return True
         states = database.all(
             f"SELECT state FROM {settings.sums} WHERE provisional = 0 AND cohort BETWEEN {CLOSED + 1} AND ?"
-            f" UNION ALL SELECT state FROM {settings.blocks} WHERE provisional = 0 AND stage = {OPEN} AND cohort <= ?",
+            f" UNION ALL SELECT state FROM {settings.blocks}"
+            f" WHERE provisional = 0 AND stage = {OPEN} AND cohort <= ?",
             last,
             last,
         )

@@ -50,7 +50,7 @@ CREATE TABLE {sums} (
 
 
 class Settings(NamedTuple):
-    """Durations are in microseconds. Tables are named by `number`, so that a name never enters a statement."""
+    """Durations are in microseconds. Tables are named by `number`, so no name enters a statement."""
 
     template: bytes
     wait: int

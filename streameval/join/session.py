@@ -5,17 +5,19 @@ interrupt never lands inside a transaction.
 """
 
 import logging
+import math
 import os
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from streameval.join import arrivals
-from streameval.join.arrivals import Batch, Label, Prediction
+from streameval.join.arrivals import Label, Prediction
 from streameval.join.databases import Database
 from streameval.join.schema import Settings
 from streameval.store import shutdown
@@ -23,6 +25,7 @@ from streameval.store import shutdown
 FLUSH_EVERY = 1.0  # Seconds.
 MOST_BUFFERED = 2**25  # Bytes, of predictions and of labels.
 _OVERHEAD = 300  # Bytes of Python objects around a buffered row.
+_CLOSED = "this join is closed"
 
 Result = TypeVar("Result")
 Outcome = SimpleQueue[tuple[Any, BaseException | None]]
@@ -63,21 +66,27 @@ class Session:
 
     def call(self, work: Callable[[], Result], patience: float | None = None) -> Result:
         """Write the buffered rows, so that they keep their place in the order, and then do this."""
+        if self._is_closed:
+            raise ValueError(_CLOSED)
         outcome: Outcome = SimpleQueue()
         self._tasks.put((work, outcome))
-        if self._is_closed:  # The thread may have ended without seeing the task.
-            raise ValueError("this join is closed")
-        try:
-            result, error = outcome.get(timeout=patience)
-        except Empty:
-            raise TimeoutError(f"the database has not answered for {patience:.0f} s") from None
+        deadline = time.monotonic() + (math.inf if patience is None else patience)
+        while True:
+            is_served = self._thread.is_alive()  # It ends once the join is closed.
+            with suppress(Empty):
+                result, error = outcome.get(timeout=0.05)
+                break
+            if not is_served:
+                raise ValueError(_CLOSED)
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the database has not answered for {patience:.0f} s")
         if error:
             raise error
         return result
 
-    def close(self, patience: float | None = None) -> None:
+    def close(self) -> None:
         if not self._is_closed:
-            self.call(self._close, patience)
+            self.call(self._close)
 
     def abandon(self) -> None:
         """Close soon. The garbage collector calls this on any thread, so it must not wait."""
@@ -108,12 +117,11 @@ class Session:
 
     def _flush(self) -> None:
         """Rows leave the buffers only once they are committed."""
-        for rows, field in (self.predictions, "predictions"), (self.labels, "labels"):
-            if rows:
-                taken = list(rows)
-                arrivals.write(self.database, self.settings, Batch(**{field: taken}))
-                for _ in taken:
-                    rows.popleft()
+        for rows in self.predictions, self.labels:
+            taken: list[Any] = list(rows)
+            arrivals.write(self.database, self.settings, taken)
+            for _ in taken:
+                rows.popleft()
 
     def _flush_on_time(self) -> None:
         try:
@@ -137,7 +145,9 @@ class Session:
             log.error("%r lost %d buffered rows: %s", self, len(self.predictions) + len(self.labels), error)
 
     def restart_in_child(self) -> None:
-        """`_after_fork_in_child` sees to that, also for sessions that are not guarded."""
+        """The buffered rows are the parent's to write."""
+        if not (self._is_closed or self._thread.is_alive()):
+            self._start()
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -158,10 +168,8 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The buffered rows are the parent's to write."""
     while _forking.sessions:
-        if not (session := _forking.sessions.pop())._is_closed:
-            session._start()
+        _forking.sessions.pop().restart_in_child()
 
 
 if hasattr(os, "register_at_fork"):

@@ -47,7 +47,7 @@ def register(publisher: Closable) -> None:
         _handle_sigterm()
     except ValueError:  # Only the main thread may set a handler.
         log.warning(
-            "%r was started outside the main thread, so SIGTERM would lose its last rows. Call publish in the"
+            "%r was started outside the main thread, so SIGTERM would lose its last rows. Start it in the"
             " main thread, or run this line there: signal.signal(signal.SIGTERM, lambda *_: sys.exit())",
             publisher,
         )

@@ -11,6 +11,7 @@ from streameval.join import session
 from streameval.join.databases import Postgres
 from tests.integrations import local
 from tests.join.test_join import *  # noqa: F403
+from tests.join.test_monitors import *  # noqa: F403
 from tests.join.test_processes import *  # noqa: F403
 from tests.join.test_templates import test_real_scores_with_weights  # noqa: F401
 
@@ -43,7 +44,8 @@ def clock(clock, monkeypatch):
 def test_a_reader_whose_clock_is_ahead_counts_and_deletes_nothing_early(database, monkeypatch):
     with se.Join(se.ConfusionMatrix(2), database, wait="1h", default=0) as join:
         join.predictions(["young", "old"], [1, 1], time=[time.time() - 60, time.time() - 7200])
-        monkeypatch.setattr(time, "time", lambda now=time.time(): now + 10**7)
+        ahead = time.time() + 10**7
+        monkeypatch.setattr(time, "time", lambda: ahead)
         assert join.read().compute().count == 1
         join.labels(["old"], [1])
         assert join.read().compute().accuracy() == 1 and join.status().waiting == 1

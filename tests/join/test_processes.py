@@ -48,7 +48,8 @@ def start(work):
     work()
     os._exit(0)
 
-jobs = [lambda: predict(batches), lambda: predict(batches.T[::-1]), label, lambda: read(False), lambda: read(True)]
+jobs = [lambda: predict(batches), lambda: predict(batches.T[::-1]), label]
+jobs += [lambda: read(False), lambda: read(True)]
 workers = list(map(start, jobs))
 for _ in range(40):
     time.sleep(random.random() / 20)
