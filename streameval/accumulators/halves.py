@@ -34,7 +34,7 @@ class Halves:
     def __init__(self, template: Accumulator[Any]) -> None:
         self._trial, self._plan = template.empty_copy(), template._plan
         self.is_timed, self.is_grouped = self._plan.timed, self._plan.grouped
-        self.has_units = getattr(self._plan, "clustered", False)
+        self.has_units = self._plan.clustered
         self._kinds = [kind for kind, _ in self._plan.parts]
         every = [kind.labels for kind in self._kinds]
         self._declared = [labels for labels in every if labels.ids is not None]
@@ -94,12 +94,12 @@ class Halves:
             if shape is not None and len(shape) > 1 and library_of(y_pred) != "scipy":
                 yield np.zeros(shape, np.uint8)
             yield [set()] * (len(y_pred) if shape is None else math.prod(shape[:1]))
-        if shape is None:
+        if shape is not None:
+            axis = (-1 if self._axis is None else self._axis) % max(len(shape), 1)
+            for rows in ((*shape[:axis], *shape[axis + 1 :]),) * (len(shape) > 1) + (shape,):
+                yield Column(np.zeros(rows, np.int64), [self._label])
+        if shape is None or len(shape) > 1:  # Sequences, whose padding may be an ignored label.
             yield y_pred
-            return
-        axis = 1 if self._axis is None else self._axis % max(len(shape), 1)
-        for rows in (*shape[:axis], *shape[axis + 1 :]), shape:
-            yield Column(np.zeros(rows, np.int64), [self._label])
 
     def truths(self, rows: int, y_true: Any) -> list[Cell]:
         if hasattr(type(y_true), "columns"):
@@ -115,8 +115,7 @@ class Halves:
 
 
 def _options(sample_weight: Any, mask: Any, group: Any, unit: Any) -> dict[str, Any]:
-    options = {"sample_weight": sample_weight, "mask": mask, "group": group}
-    return options if unit is None else options | {"unit": unit}
+    return {"sample_weight": sample_weight, "mask": mask, "group": group, "unit": unit}
 
 
 def to_truth(y_true: Any) -> Cell:
@@ -154,7 +153,7 @@ def read_ids(ids: Any) -> tuple[list[str], bool]:
 
 def read_times(time: Any, rows: int) -> list[int]:
     """In microseconds, and refused as a window would."""
-    extras, counted = Extras.read(None, None, time, ABSENT, False), np.zeros(rows, np.int64)
+    extras, counted = Extras.read(None, None, time, None), np.zeros(rows, np.int64)
     times = steps_of(extras, (rows,), counted, 1, clock.time()).tolist()
     return times if len(times) == rows else times * rows
 

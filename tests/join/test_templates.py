@@ -35,6 +35,14 @@ CASES = {
     "tags": (se.MultilabelConfusionMatrix(WORDS.tolist()), TAGS[0], [sorted(row) for row in TAGS[1]], {}),
     "sparse": (se.MultilabelConfusionMatrix(3), *map(sparse.csr_array, INDICATORS), {}),
     "two keys": (se.Grouped(se.Calibration()), BITS, SCORE, {"group": (COUNTRY, CLASSES)}),
+    "named keys": (
+        se.Grouped(se.ConfusionMatrix(3), by=["country", "bit"]),
+        CLASSES,
+        SCORES,
+        {"group": pd.DataFrame({"bit": BITS, "country": COUNTRY})},
+    ),
+    "one named key": (se.Grouped(se.TopK(2), by=["word"]), CLASSES, SCORES, {"group": {"word": WORDS[BITS]}}),
+    "units": (se.Clustered(se.Curves()), BITS, SCORE, {"unit": WORDS[CLASSES]}),
     "everything": (
         se.Window(
             se.Grouped(se.Collection(m=se.ConfusionMatrix(threshold=0.5), c=se.Curves())),
@@ -51,7 +59,11 @@ CASES = {
 def row_of(values, at):
     if isinstance(values, tuple):
         return tuple(row_of(column, at) for column in values)
-    return values.iloc[at] if isinstance(values, pd.DataFrame) else values[at]
+    if isinstance(values, dict):
+        return {name: column[at] for name, column in values.items()}
+    if isinstance(values, pd.DataFrame):
+        return values.iloc[at].to_dict() if "country" in values else values.iloc[at]
+    return values[at]
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
@@ -75,6 +87,19 @@ def test_a_join_counts_as_update_does(database, clock, case, one_by_one):
     assert joined.compute().count == direct.compute().count > 0
     assert joined.compute().to_dict() == pytest.approx(direct.compute().to_dict(), nan_ok=True, rel=1e-12)
     assert joined == direct or case in ("two keys", "label images")  # Those add floats in another order.
+
+
+def test_without_a_unit_each_id_is_one(database):
+    """So two joins pair for a comparison, whatever the order in which their rows came."""
+    template, ids = se.Clustered(se.Curves()), [f"row {at}" for at in range(N)]
+    with se.Join(template, database, wait="1m") as join:
+        join.predictions(ids, SCORE, time=0)
+        for key, label in zip(ids, BITS, strict=True):
+            join.labels(key, label)
+            joined = join.read()
+    direct = template.empty_copy()
+    direct.update(BITS, SCORE, unit=ids)
+    assert joined == direct
 
 
 def test_real_scores_with_weights(database, clock, data):
