@@ -46,8 +46,8 @@ def split(batch: Any, argument: str, rows: int) -> list[Cell]:
 
 
 def to_cell(row: Any) -> Cell:
-    if type(row) is float:
-        return row
+    if isinstance(row, float):
+        return float(row)
     if isinstance(row, Set):
         return {"tags": sorted(map(_plain, row), key=repr)}
     if type(row) in (int, str) or row is None:

@@ -22,8 +22,8 @@ from streameval.state.layout import Vantage
 
 ARGUMENTS = ("y_pred", "sample_weight", "mask", "group", "unit")
 
-_PLAIN = frozenset((bool, int, float, str))
-_PLAIN_EXTRAS = _PLAIN | {type(None), type(ABSENT)}
+_SCALAR = (int, float, str, np.number, np.bool_)
+_PLAIN = frozenset((bool, int, float, str, type(None), type(ABSENT)))  # Such a value is its own cell.
 
 Samples = list[list[list[Any]]]  # For each part: some learnt labels, and some group keys.
 
@@ -50,19 +50,17 @@ class Halves:
         self._check(y_pred, options)
         # However the keys were given, they come back as values or tuples.
         options["group"] = read_extras(self._plan, None, None, None, None, options["group"]).groups
-        columns += [split(options.get(name), name, rows) for name in ARGUMENTS[1:]]
+        columns += [split(value, name, rows) for name, value in options.items()]
         return list(zip(*columns, strict=True))
 
     def prediction(
         self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any
     ) -> tuple[Cell, ...]:
-        """The same for one row that is in no batch. A service's usual row is its own cells."""
-        if (
-            type(y_pred) in _PLAIN
-            and {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN_EXTRAS
-        ):
+        """The same for one row that is in no batch. A service's usual row is spared the arrays."""
+        are_plain = {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN
+        if are_plain and isinstance(y_pred, _SCALAR):
             self._check(y_pred, _options(sample_weight, mask, group, unit))
-            return y_pred, sample_weight, mask, None if group is ABSENT else group, unit
+            return to_cell(y_pred), sample_weight, mask, None if group is ABSENT else group, unit
         sample_weight, mask, unit = (
             None if value is None else stack([to_cell(value)], name)
             for name, value in (("sample_weight", sample_weight), ("mask", mask), ("unit", unit))
@@ -81,7 +79,7 @@ class Halves:
     def _stand_ins(self, y_pred: Any) -> Iterable[Any]:
         """A truth of each shape that such predictions may have."""
         itself = [] if self._declared else [y_pred]  # Where labels are learnt, it has their type.
-        if type(y_pred) in _PLAIN:
+        if isinstance(y_pred, _SCALAR):
             return *itself, self._label
         return chain(itself, self._shaped_like(y_pred))
 
@@ -96,7 +94,7 @@ class Halves:
             yield [set()] * (len(y_pred) if shape is None else math.prod(shape[:1]))
         if shape is not None:
             axis = (-1 if self._axis is None else self._axis) % max(len(shape), 1)
-            for rows in ((*shape[:axis], *shape[axis + 1 :]),) * (len(shape) > 1) + (shape,):
+            for rows in [shape[:axis] + shape[axis + 1 :], shape] if len(shape) > 1 else [shape]:
                 yield Column(np.zeros(rows, np.int64), [self._label])
         if shape is None or len(shape) > 1:  # Sequences, whose padding may be an ignored label.
             yield y_pred

@@ -11,7 +11,6 @@ import numpy as np
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.accumulators.cells import Cell, form_of, stack
 from streameval.accumulators.halves import ARGUMENTS, Halves, Samples, with_keys_of
-from streameval.errors import InputError, MergeError
 
 Pair = tuple[str, int, bytes, bytes]  # An id, a time, a packed prediction and a packed truth.
 _Row = tuple[Cell, ...]  # An id, a time, the truth, and then `ARGUMENTS`.
@@ -49,7 +48,7 @@ class RowCounter:
         try:
             counts = self._counted(rows)
             self._samples = with_keys_of(counts, self._samples)
-        except (InputError, MergeError) as error:
+        except (ValueError, TypeError) as error:
             if len(rows) == 1:
                 argument, reason = getattr(error, "argument", None), getattr(error, "reason", error)
                 refusals[rows[0][0]] = f"{argument}: {reason}" if argument else str(reason)

@@ -154,6 +154,25 @@ def test_a_bad_prediction_is_refused_at_the_call(database, template, ids, predic
         assert join.status().waiting == 0
 
 
+ODD_LABELS = [
+    *(2**70, -1, np.inf, 1j, b"1", "\ud800", "\0", object(), np.datetime64(1, "s"), np.timedelta64(1, "s")),
+    *([], [[]], [1, [0]], [None, "a"], {1, "a"}, {(1, 2)}, {0.5}, {"a": 1}, np.zeros((2, 0, 2)), np.eye(5)),
+]
+
+
+@pytest.mark.parametrize("case", ["labels", "learnt text", "images", "tags", "sparse", "everything"])
+def test_no_label_stops_a_read(database, case):
+    template, truth, predicted, options = CASES[case]
+    with se.Join(template, database, wait="1m") as join:
+        join.predictions(range(N), predicted, time=0, **options)
+        join.predictions([], [], time=[], **({"group": []} if "group" in options else {}))
+        join.labels(range(N), truth)
+        join.labels(range(len(ODD_LABELS)), ODD_LABELS)
+        join.labels([], [])
+        status = join.status()
+    assert status.refused + status.labelled == N and 14 <= status.refused <= len(ODD_LABELS)
+
+
 def test_a_row_that_is_too_large_is_refused(database, monkeypatch):
     monkeypatch.setattr(join_module, "MAX_ROW_BYTES", 100)
     with se.Join(se.ConfusionMatrix(3, class_axis=1), database, wait="1h") as join:
