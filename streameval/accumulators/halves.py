@@ -85,14 +85,16 @@ class Halves:
 
     def _shaped_like(self, y_pred: Any) -> Iterator[Any]:
         try:
-            shape = tuple(y_pred.shape if hasattr(y_pred, "shape") else convert(y_pred).shape)
-        except UNREADABLE:
+            shape = (y_pred if library_of(y_pred) == "scipy" else convert(y_pred)).shape
+        except UNREADABLE:  # Its rows are sets, or differ in length.
             shape = None
         if any(kind.takes_ragged for kind in self._kinds):
             if shape is not None and len(shape) > 1 and library_of(y_pred) != "scipy":
                 yield np.zeros(shape, np.uint8)
             yield [set()] * (len(y_pred) if shape is None else math.prod(shape[:1]))
-        if shape is not None:
+        if shape is None:
+            yield [[self._label] * len(row) for row in y_pred if hasattr(row, "__len__")]
+        else:
             axis = (-1 if self._axis is None else self._axis) % max(len(shape), 1)
             for rows in [shape[:axis] + shape[axis + 1 :], shape] if len(shape) > 1 else [shape]:
                 yield Column(np.zeros(rows, np.int64), [self._label])

@@ -18,6 +18,12 @@ SCORES, IMAGES = random.dirichlet([1, 1, 1], N), random.random((N, 3, 4, 5)).ast
 PIXELS, INDICATORS = random.integers(3, size=(N, 4, 5)), random.integers(2, size=(2, N, 3))
 WORDS, COUNTRY = np.array(["cat", "dog", "owl"]), random.choice(["de", "fr", None], N).tolist()
 TAGS = [[{*WORDS[row > 0].tolist()} for row in rows] for rows in INDICATORS]
+LENGTHS, BIO = random.integers(6, size=N), ["O", "B-PER", "I-PER"]
+TOKENS = [
+    [row[:length].tolist() for row, length in zip(rows, LENGTHS, strict=True)]
+    for rows in (PIXELS[:, 0], PIXELS[:, 1])
+]
+SENTENCES = [[[BIO[token] for token in row] for row in rows] for rows in TOKENS]
 
 CASES = {
     "labels": (se.ConfusionMatrix(3), CLASSES, CLASSES[::-1], {}),
@@ -34,6 +40,14 @@ CASES = {
     "multilabel scores": (se.Curves(3, multilabel=True), INDICATORS[0], SCORES, {}),
     "tags": (se.MultilabelConfusionMatrix(WORDS.tolist()), TAGS[0], [sorted(row) for row in TAGS[1]], {}),
     "sparse": (se.MultilabelConfusionMatrix(3), *map(sparse.csr_array, INDICATORS), {}),
+    "tokens": (se.ConfusionMatrix(3), TOKENS[0], pa.array(TOKENS[1]), {}),
+    "entities": (se.Entities(), *SENTENCES, {}),
+    "entity scores": (
+        se.Entities(dict(enumerate(BIO))),
+        PIXELS[:, 0],
+        IMAGES[:, :, 0].transpose(0, 2, 1),
+        {},
+    ),
     "two keys": (se.Grouped(se.Calibration()), BITS, SCORE, {"group": (COUNTRY, CLASSES)}),
     "named keys": (
         se.Grouped(se.ConfusionMatrix(3), by=["country", "bit"]),
@@ -138,6 +152,7 @@ def test_real_scores_with_weights(database, clock, data):
         (se.Grouped(se.Curves()), [1], [0.5], {"group": [0.5]}, "group, row 0"),
         (se.MultilabelConfusionMatrix(["a"]), [1], [{"b"}], {}, "y_pred, row 0: 'b' is not among"),
         (se.MultilabelConfusionMatrix(3), [1], SCORES[:1], {}, "y_pred.*pass threshold="),
+        (se.Entities(), [1, 2], [["O"], ["O", "person"]], {}, "y_pred, row 1.*'person'"),
         (se.TopK(1, ["a", "b"]), [1], pd.DataFrame({"b": [0.1], "a": [0.9]}), {}, "not in the labels' order"),
         (se.Curves(), ["a", None], [0.5, 0.5], {}, "ids, row 1: None is a missing value"),
         (se.Curves(), [1.5], [0.5], {}, "ids, row 0: 1.5 is not a whole number"),
