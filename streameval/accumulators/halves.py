@@ -74,7 +74,10 @@ class Halves:
                 return self._trial.update(truth, y_pred, **options)
             except InputError as error:
                 errors.append(error)
-        raise next((error for error in errors if error.argument not in (None, "y_true")), errors[0]) from None
+        first = errors[0]
+        if first.argument == "y_true":  # The prediction stood in for it.
+            first = InputError(first.reason.partition(";")[0], "y_pred", first.position)
+        raise next((error for error in errors if error.argument not in (None, "y_true")), first) from None
 
     def _stand_ins(self, y_pred: Any) -> Iterable[Any]:
         """A truth of each shape that such predictions may have."""
