@@ -85,14 +85,15 @@ class Output:
         accumulator: Any,
         *,
         skipped: int | None = None,
-        notes: Sequence[str] = (),
-        status: Status | None = None,
+        notes: Sequence[Any] = (),
         refresh: bool = False,
     ) -> int:
         """Print and write all that was asked for, and return the exit status."""
         snapshot, steps = self.read(accumulator)
         verdicts = [gate.judge(snapshot) for gate in self.gates]
         verdicts += [verdict for gate in self.group_gates for verdict in gate.judge_each(snapshot)]
+        status = next((note for note in notes if isinstance(note, Status)), None)
+        notes = list(map(str, notes))
         if skipped:
             notes = [f"Rows skipped for an empty value: {skipped:,}.", *notes]
         if self.end is None and not snapshot.count and not accumulator.is_empty:

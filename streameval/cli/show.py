@@ -53,8 +53,8 @@ def show(
     read = open_source(source, name, version, writer, provisional)
     if watch:
         _watch(source, read, output, every)
-    accumulator, beside = read()
-    return output.report(accumulator, **beside)
+    accumulator, remarks = read()
+    return output.report(accumulator, notes=remarks)
 
 
 def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
@@ -62,11 +62,11 @@ def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -
         raise Failure("--require sets an exit status and --watch never exits; use one of them")
     while True:
         try:
-            accumulator, beside = read()
+            accumulator, remarks = read()
         except (Failure, KeyError, OSError, ValueError) as error:  # An outage may pass.
             line = one_line(error, [source])
             click.clear()
             click.echo(to_json({"error": line}) if output.as_json else f"streameval: {line}")
         else:
-            output.report(accumulator, **beside, refresh=True)
+            output.report(accumulator, notes=remarks, refresh=True)
         time.sleep(every)

@@ -43,9 +43,13 @@ def load_file(path: str) -> Any:
 
 
 def open_source(
-    source: str, name: str | None, version: str | None, writer: str | None, provisional: bool
-) -> Callable[[], tuple[Any, dict[str, Any]]]:
-    """A function that reads the source afresh: its accumulator, and the `notes` or `status` to report.
+    source: str,
+    name: str | None,
+    version: str | None = None,
+    writer: str | None = None,
+    provisional: bool = False,
+) -> Callable[[], tuple[Any, list[Any]]]:
+    """A function that reads the source afresh: its accumulator, and a store's remarks or a join's status.
 
     A store with one name needs no `name`. Of several versions, the newest is read.
     """
@@ -53,26 +57,26 @@ def open_source(
         if version is not None or writer is not None:
             raise Failure("--version and --writer pick from a store, and a join has neither")
 
-        def read_join() -> tuple[Any, dict[str, Any]]:
+        def read_join() -> tuple[Any, list[Any]]:
             counts, status = joins.read(pick_name(joins, name))
-            return counts, {"status": status}
+            return counts, [status]
 
         return read_join
     if not is_store(source):
         for option, value in ("--name", name), ("--version", version), ("--writer", writer):
             if value is not None and os.path.exists(source):
                 raise Failure(f"{option} picks from a store, and {source} is a file")
-        return lambda: (load_file(source), {})
+        return lambda: (load_file(source), [])
     store = open_store(source)
 
-    def read() -> tuple[Any, dict[str, Any]]:
+    def read() -> tuple[Any, list[Any]]:
         nonlocal name
         if name is None or not (catalog := store.catalog(name)):
             name = pick_name(store, name)
             catalog = store.catalog(name)
         if writer is not None:
-            return catalog.read(version, writer), {}
-        return catalog.read(version or "latest"), {"notes": catalog.remarks(version or "latest")}
+            return catalog.read(version, writer), []
+        return catalog.read(version or "latest"), catalog.remarks(version or "latest")
 
     return read
 
