@@ -161,7 +161,8 @@ class Accumulator(Counter, Generic[Result]):
         return from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        return self._plan.describe()
+        count = max(int(tally.tables[0].rows.sum()) for tally in self._tallies())
+        return f"<{self._plan.describe()} count={count}>" if count else self._plan.describe()
 
 
 class Unpublished:

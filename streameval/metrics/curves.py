@@ -1,5 +1,7 @@
 """Metrics of score histograms: a row a column of scores, with its bins in rising order."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from streameval.metrics.arithmetic import TINY, add_up, divide
@@ -50,6 +52,59 @@ def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Arra
     return np.maximum(value - doubt, 0), np.minimum(value + doubt, 1)
 
 
+def partial_auc(negative: Array, positive: Array, max_fpr: float, lead: Array | float = 0.0) -> Array:
+    """The area up to `max_fpr`, scaled so that chance gives 0.5 and a perfect ranking 1 (McClish)."""
+    return _scaled_area(negative, positive, max_fpr, lambda part: part * (0.5 + lead))
+
+
+def partial_auc_bounds(max_fpr: float, negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:
+    low = _scaled_area(negative, positive, max_fpr, lambda part: np.where(mixed, 0, part / 2))
+    high = _scaled_area(negative, positive, max_fpr, lambda part: np.where(mixed, 1, part / 2))
+    return _widened(low, high, mixed)
+
+
+def _scaled_area(negative: Array, positive: Array, max_fpr: float, ahead: Callable[[Array], Array]) -> Array:
+    """A part of each bin's negatives is within `max_fpr`. `ahead(part)` of its positives outrank that."""
+    is_defined = (add_up(negative) > 0) & (add_up(positive) > 0)
+    negative, positive = shares(negative), shares(positive)
+    within = np.clip(max_fpr - above(negative), 0, negative)
+    mean_tpr = add_up(within / max_fpr * (above(positive) + positive * ahead(divide(within, negative, 0))))
+    return np.where(is_defined, np.minimum(0.5 + (mean_tpr - max_fpr / 2) / (2 - max_fpr), 1), np.nan)
+
+
+def gain(negative: Array, positive: Array, share: float) -> Array:
+    """The bin that the cut falls in gives its positives in proportion."""
+    return _share_found(
+        positive * divide(_taken(negative, positive, share), negative + positive, 0), positive
+    )
+
+
+def gain_bounds(share: float, negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:
+    """If the cut falls in a `mixed` bin, its positives may all be first or all last."""
+    taken = _taken(negative, positive, share)
+    tied = positive * divide(taken, negative + positive, 0)
+    low, high = (
+        _share_found(np.where(mixed, np.clip(found, 0, positive), tied), positive)
+        for found in (taken - negative, taken)
+    )
+    return _widened(low, high, mixed)
+
+
+def _taken(negative: Array, positive: Array, share: float) -> Array:
+    """How much of each bin's weight is in the highest `share` of all."""
+    weight = negative + positive
+    return np.clip(share * add_up(weight)[..., None] - above(weight), 0, weight)
+
+
+def _share_found(found: Array, positive: Array) -> Array:
+    return divide(add_up(found), add_up(positive))
+
+
+def _widened(low: Array, high: Array, mixed: Array) -> tuple[Array, Array]:
+    slack = ROUNDING * mixed.any(-1)
+    return np.maximum(low - slack, 0), np.minimum(high + slack, 1)
+
+
 def average_precision(
     negative: Array, positive: Array, mixed: Array, positive_rows: Array, lead: Array
 ) -> Array:
@@ -70,8 +125,7 @@ def average_precision_bounds(negative: Array, positive: Array, mixed: Array) -> 
     low, high = (
         divide(add_up(positive * np.where(mixed, end, tied)), add_up(positive)) for end in (worst, best)
     )
-    slack = ROUNDING * mixed.any(-1)
-    return np.maximum(low - slack, 0), np.minimum(high + slack, 1)
+    return _widened(low, high, mixed)
 
 
 def ks(negative: Array, positive: Array) -> Array:

@@ -164,6 +164,20 @@ def wilson(share: Any, rows: Any, z: float) -> tuple[Any, Any]:
     return np.minimum(middle - reach, share), np.maximum(middle + reach, share)
 
 
+def of_ranking(measure: Callable[[Array, Array], Array], values: Array, level: float) -> tuple[float, float]:
+    """For a `measure` of one histogram, by outcome and bin. One more row may come at either end."""
+    values = np.pad(values, ((0, 0), (1, 1), (0, 0)))
+    extra = np.zeros(values.shape[:2])
+    extra[:, [0, -1]] = row_weight(values.sum(1))[:, None]
+
+    def evaluate(stack: Array) -> Array:
+        return measure(*np.split(stack, 2, -1))
+
+    return resampled(
+        evaluate, weight_of(values).ravel(), effective_rows(values).ravel(), extra.ravel(), level
+    )
+
+
 def of_roc_auc(
     weight: Array, rows: Array, shares: Array, exclusive: bool, level: float
 ) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from streameval.state.entries import Array
 
 COLOURS = ("#2b7bd6", "#e8801a", "#2a9d5c", "#d6453d", "#9467bd", "#17a5b8")
+BARS_HEIGHT = 0.2  # Of the tallest bar of `Line.rows`, as a share of the chart.
 
 
 class Heading(NamedTuple):
@@ -49,6 +50,7 @@ class Line(NamedTuple):
     x: Array
     y: Array
     band: Array | None = None  # Low and high for each point.
+    rows: Array | None = None  # Behind each point. They are drawn as bars along the bottom.
 
 
 class LineChart(NamedTuple):

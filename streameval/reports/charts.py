@@ -141,8 +141,9 @@ def top_k(snapshot: TopKSnapshot) -> LineChart:
 @chart.register
 def reliability(snapshot: CalibrationSnapshot) -> LineChart:
     curve = snapshot.reliability_curve()
-    line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true)
+    line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true, rows=curve[2])
     x_label = "predicted probability" if len(snapshot.labels) == 2 else "probability of the top class"
+    x_label += f" (bars: rows, up to {curve[2].max():,})" if len(curve[2]) else ""
     return LineChart("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval.errors import require
 from streameval.reports import charts
-from streameval.reports.blocks import Chart, Heat, LineChart, Ranking, amount, words
+from streameval.reports.blocks import BARS_HEIGHT, Chart, Heat, LineChart, Ranking, amount, words
 from streameval.snapshots import CollectionSnapshot, walk
 from streameval.snapshots.display import Displayable
 
@@ -107,6 +107,8 @@ def _lines(chart: LineChart, ax: "Axes") -> None:
         )
         if len(x):  # Steps with no value count too: an outage must show.
             ax.update_datalim(np.asarray(drawn.get_xydata())[:, [0, 0]], updatey=False)
+        if line.rows is not None:
+            ax.bar(x, BARS_HEIGHT * line.rows / line.rows.max(initial=1), 0.025, color="grey", alpha=0.45)
         if line.band is not None and np.isfinite(line.band).any():
             ax.fill_between(x, line.band[:, 0], line.band[:, 1], color=drawn.get_color(), alpha=0.2)
     if any(line.name for line in chart.lines):  # The space above keeps names that start with "_" in it.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval.reports.blocks import COLOURS, LineChart, Ranking, cell
+from streameval.reports.blocks import BARS_HEIGHT, COLOURS, LineChart, Ranking, cell
 from streameval.state.entries import Array
 
 CHARACTER = 7.2  # A generous width, in pixels.
@@ -71,6 +71,8 @@ def lines(chart: LineChart) -> str:
     if chart.diagonal:
         parts.append(_path(x(np.arange(2)), y(np.arange(2)), 'stroke="#888" stroke-dasharray="4"'))
     for line, colour in zip(chart.lines, COLOURS, strict=False):
+        if line.rows is not None:
+            parts += _bars(x(line.x), line.rows, y)
         for run in _runs(np.isfinite(line.y)):
             across = x(line.x[run])
             if line.band is not None and np.isfinite(line.band[run]).all():
@@ -145,6 +147,13 @@ def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
 def _path(xs: Any, ys: Any, style: str, fill: str = "none") -> str:
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
     return f'<polyline points="{points}" fill="{fill}" {style}/>'
+
+
+def _bars(across: Array, rows: Array, y: Axis) -> Iterator[str]:
+    bottom, heights = y(0), np.maximum((y(0) - y(BARS_HEIGHT)) * rows / rows.max(initial=1), 1)
+    for x, height, count in zip(across, heights, rows.tolist(), strict=True):
+        place = f'x="{x - 4:.1f}" y="{bottom - height:.1f}" width="8" height="{height:.1f}"'
+        yield f'<rect {place} fill="#8887"><title>rows: {count:,}</title></rect>'
 
 
 def _grid(x1: float, y1: float, x2: float, y2: float) -> str:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 ROW_KEYS = ("group", "start", "end", "estimated")  # Columns of `to_rows`, which no metric may be named.
+_MOST_CLASSES_TO_COMPLETE = 1000  # With more, each press of Tab would make a notebook wait.
 
 
 class Period(NamedTuple):
@@ -170,6 +171,11 @@ class Snapshot(Displayable):
         if query.options.get("average", "") is None:
             raise ValueError("an interval is for one number: give label= or an average")
         return leaf._interval(query, level)
+
+    def _ipython_key_completions_(self) -> list[Any]:
+        names = self.names(custom=True)
+        classes = max((len(getattr(self._find(name)[0], "labels", ())) for name in names), default=0)
+        return self.names(per_class=True, custom=True) if classes <= _MOST_CLASSES_TO_COMPLETE else names
 
     def _chosen(self, names: Iterable[str] | None, per_class: bool) -> list[str]:
         if names is None:

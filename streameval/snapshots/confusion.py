@@ -1,5 +1,6 @@
 """The snapshot of a `ConfusionMatrix`."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -12,8 +13,8 @@ from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.metrics.confusion import PairOutcomes
 from streameval.snapshots import confusion_intervals
 from streameval.snapshots.base import Period
-from streameval.snapshots.per_class import PerClassSnapshot
-from streameval.snapshots.registry import SHARE, Query, metric
+from streameval.snapshots.per_class import Average, PerClassSnapshot
+from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 
@@ -90,6 +91,20 @@ class ConfusionSnapshot(PerClassSnapshot):
         truth, pred = self._pairs.coords
         power = 1 if weights == "linear" else 2
         return confusion.weighted_kappa(truth, pred, self._outcomes.weight, len(self._classes.labels), power)
+
+    @metric(direction="higher", range=NOT_NEGATIVE, per_class=True, vectorized=True)
+    def positive_likelihood_ratio(
+        self, *, average: Average | None = "binary", label: Label | None = None
+    ) -> Any:
+        """LR+, by which predicting a class multiplies its odds: recall / fpr."""
+        return self._quotient(self.recall, self.fpr, average=average, label=label)
+
+    @metric(direction="lower", range=NOT_NEGATIVE, per_class=True, vectorized=True)
+    def negative_likelihood_ratio(
+        self, *, average: Average | None = "binary", label: Label | None = None
+    ) -> Any:
+        """LR−, by which not predicting a class multiplies its odds: fnr / specificity."""
+        return self._quotient(self.fnr, self.specificity, average=average, label=label)
 
     @metric(direction="higher", range=SHARE, interval=confusion_intervals.of_coverage, vectorized=True)
     def coverage(self) -> float:
@@ -168,6 +183,10 @@ class ConfusionSnapshot(PerClassSnapshot):
     @property
     def _weighted(self) -> bool:  # type: ignore[override]
         return self._weight.dtype.kind == "f"
+
+    def _quotient(self, first: Any, second: Any, **options: Any) -> Any:
+        """Of two rates, each averaged over the classes that have it."""
+        return divide(*(rate(zero_division=math.nan, **options) for rate in (first, second)))
 
     def _answered(self) -> Array:
         return self._pairs.coords[1] < len(self._classes.labels)

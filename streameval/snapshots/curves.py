@@ -4,6 +4,8 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Real
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -15,7 +17,7 @@ from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.snapshots.base import Interval, LabelledSnapshot, Period
 from streameval.snapshots.cuts import Cuts, CutSnapshot
 from streameval.snapshots.histogram import BinGrid
-from streameval.snapshots.registry import SHARE, Metric, Query, metric
+from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Metric, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, to_thresholds, widest
@@ -92,10 +94,17 @@ class CurvesSnapshot(LabelledSnapshot):
         """Whether every distinct score still has a bin of its own."""
         return self._histogram.exact
 
-    def _roc_auc_interval(self, query: Query, level: float) -> tuple[float, float]:
+    def _roc_auc_interval(self, query: Query, level: float) -> tuple[float, float] | None:
         average, label = query.options.get("average", "macro"), query.options.get("label")
         h = self._source(average, label)
         values = np.stack([h.spread(column) for column in h.bins.values.T], -1)
+        if (max_fpr := query.options.get("max_fpr")) not in (None, 1):
+            if label is None and not self.binary:  # The counts do not show how the columns vary together.
+                return None
+            low, high = intervals.of_ranking(
+                partial(curves.partial_auc, max_fpr=max_fpr), values[:, 0], level
+            )
+            return self._widened_by_bounds(query, low, high)
         weight, rows = intervals.weight_of(values), intervals.effective_rows(values)
         if average == "micro" and label is None and not self.binary:
             # The many scores of a row are not independent.
@@ -103,12 +112,27 @@ class CurvesSnapshot(LabelledSnapshot):
             rows *= np.minimum(1, most_rows / rows.sum((1, 2), keepdims=True))
         shares = self._shares(curves.roc_auc(*weight), h, average)
         low, high = intervals.of_roc_auc(weight, rows, shares, not self.multilabel, level)
-        least, most = self.bounds("roc_auc", average=average, label=label)
+        return self._widened_by_bounds(query, low, high)
+
+    def _widened_by_bounds(self, query: Query, low: float, high: float) -> tuple[float, float]:
+        least, most = self._bounds(query)
         return low - (most - least) / 2, high + (most - least) / 2
 
     @metric(direction="higher", range=SHARE, per_class=True, interval=_roc_auc_interval)
-    def roc_auc(self, *, average: Average = "macro", label: Label | None = None) -> Any:
-        """The chance that a positive row outscores a negative one, ties counting half."""
+    def roc_auc(
+        self, *, average: Average = "macro", label: Label | None = None, max_fpr: float | None = None
+    ) -> Any:
+        """The chance that a positive row outscores a negative one, ties counting half.
+
+        With `max_fpr`, the area up to that false positive rate, scaled as scikit-learn does.
+        """
+        if max_fpr is not None and (limit := _checked_share(max_fpr, "max_fpr")) < 1:
+            return self._reduce(
+                lambda h: curves.partial_auc(h.negative, h.positive, limit, h.lead),
+                partial(curves.partial_auc_bounds, limit),
+                average,
+                label,
+            )
         return self._reduce(
             lambda h: curves.roc_auc(h.negative, h.positive, h.lead), curves.roc_auc_bounds, average, label
         )
@@ -130,12 +154,30 @@ class CurvesSnapshot(LabelledSnapshot):
         """Kolmogorov–Smirnov: the widest gap between the true and false positive rates."""
         return self._reduce(lambda h: curves.ks(h.negative, h.positive), _ks_bounds, average, label)
 
-    def bounds(self, name: str, *, average: Average = "macro", label: Label | None = None) -> Interval:
-        """Certain limits on what `roc_auc`, `average_precision` or `ks` would be with every row kept.
+    @metric(direction="higher", range=SHARE, per_class=True)
+    def gain(self, share: float, *, average: Average = "macro", label: Label | None = None) -> Any:
+        """The share of the positives that are among the highest-scoring `share` of the rows."""
+        share = _checked_share(share, "share")
+        return self._reduce(
+            lambda h: curves.gain(h.negative, h.positive, share),
+            partial(curves.gain_bounds, share),
+            average,
+            label,
+        )
 
-        A user's metric is computed from the low limits of those three, and from the high ones.
+    @metric(direction="higher", range=NOT_NEGATIVE, per_class=True)
+    def lift(self, share: float, *, average: Average = "macro", label: Label | None = None) -> Any:
+        """How many times commoner positives are among the highest-scoring `share` of the rows than in all."""
+        return self.gain(share, average=average, label=label) / share
+
+    def bounds(
+        self, name: str, *, average: Average = "macro", label: Label | None = None, **options: Any
+    ) -> Interval:
+        """Certain limits on what a metric would be with every row kept. Other keywords go to the metric.
+
+        A user's metric is computed from the low limits of the built-in ones, and from the high ones.
         """
-        query = self._find(name)[1]
+        query = self._find(name)[1].given(options)
         if query.metric.per_class and (average != "macro" or label is not None):
             query = query._replace(options={"average": average, "label": label, **query.options})
         return self._bounds(query)
@@ -308,6 +350,12 @@ class CurvesSnapshot(LabelledSnapshot):
             return [name]
         by_class = [f"{name}/{label}" for label in (self.labels if per_class else ())]
         return [f"{name}_macro", f"{name}_weighted", *by_class]
+
+
+def _checked_share(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) <= 1):
+        raise ValueError(f"{name} must be above 0 and at most 1, such as 0.1, not {value!r}")
+    return float(value)
 
 
 def _ks_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:

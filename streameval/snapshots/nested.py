@@ -68,6 +68,9 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     def __contains__(self, key: object) -> bool:
         return key in self._positions
 
+    def _ipython_key_completions_(self) -> list[Any]:
+        return list(self)
+
     def __iter__(self) -> Iterator[Key]:
         return iter(self._keys)
 
@@ -214,6 +217,9 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [*self, *super()._ipython_key_completions_()]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)

@@ -125,7 +125,7 @@ class TestRay:
             yield ray
 
     def test_sentences(self, ray):
-        assert_counts_sentences(on_ray, lambda rows: ray.data.from_pandas(rows, override_num_blocks=3))
+        assert_counts_sentences(on_ray, lambda rows: ray.data.from_items(rows.to_dict("records")))
 
     def test_tensors_keep_their_shape(self, ray):
         masks, logits = TRUTH.reshape(5, 2, 4), np.moveaxis(SCORES.reshape(5, 2, 4, 3), -1, 1)

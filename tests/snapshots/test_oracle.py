@@ -86,6 +86,19 @@ def ks(truth, scores, sample_weight):
     return np.abs(tpr - fpr).max()
 
 
+def gain(truth, scores, sample_weight, share):
+    """Along scikit-learn's ROC curve, where a tie is a straight line."""
+    fpr, tpr, _ = sk.roc_curve(truth, scores, sample_weight=sample_weight)
+    prevalence = np.average(truth, weights=sample_weight)
+    return np.interp(share, prevalence * tpr + (1 - prevalence) * fpr, tpr)
+
+
+def likelihood_ratio(which, label):
+    return lambda t, p, sample_weight: sk.class_likelihood_ratios(
+        t == label, p == label, sample_weight=sample_weight
+    )[which]
+
+
 def one_hot(metric, **options):
     return lambda t, s, sample_weight: metric(
         np.eye(s.shape[1])[t], s, sample_weight=sample_weight, **options
@@ -139,10 +152,13 @@ MATRIX = [
 ]
 UNORDERED = [row for row in MATRIX if row[0] not in ("kappa-linear", "kappa-quadratic")]
 BINARY = [*MATRIX[:4], *per_class(["binary"]), *rates(["binary"])]
+LIKELIHOODS = ["positive_likelihood_ratio", "negative_likelihood_ratio"]
+BINARY += [(name, call(name), likelihood_ratio(which, 1)) for which, name in enumerate(LIKELIHOODS)]
 FOUR_CLASSES = [
     *MATRIX,
     ("cost", call("cost", COSTS), mean_of(lambda truth, predicted: COSTS[truth, predicted])),
     ("total_cost", call("total_cost", COSTS), lambda *a, **k: (sk.confusion_matrix(*a, **k) * COSTS).sum()),
+    *((name, call(name, label=2), likelihood_ratio(which, 2)) for which, name in enumerate(LIKELIHOODS)),
     ("one-label", call("f1", label=2), partial(sk.f1_score, labels=[2], average="macro")),
     *(
         (
@@ -173,6 +189,12 @@ CURVES = [
     ("roc_auc", call("roc_auc"), sk.roc_auc_score),
     ("average_precision", call("average_precision"), sk.average_precision_score),
     ("ks", call("ks"), ks),
+    *(
+        (f"roc_auc-{fpr}", call("roc_auc", max_fpr=fpr), partial(sk.roc_auc_score, max_fpr=fpr))
+        for fpr in (0.001, 0.25, 1)
+    ),
+    *((f"gain-{share}", call("gain", share), partial(gain, share=share)) for share in (0.001, 0.55, 1)),
+    ("lift", call("lift", 0.4), lambda *a, **k: gain(*a, **k, share=0.4) / 0.4),
 ]
 ROC = ("roc_curve", lambda m: np.array(m.roc_curve()), lambda *a, **k: np.array(sk.roc_curve(*a, **k)))
 PR = (
@@ -186,6 +208,11 @@ def averaged_curves(adapt):
     for average in AVERAGES:
         for name, oracle in ("roc_auc", sk.roc_auc_score), ("average_precision", sk.average_precision_score):
             yield f"{name}-{average}", call(name, average=average), adapt(oracle, average=average)
+        yield (
+            f"partial-{average}",
+            call("roc_auc", average=average, max_fpr=0.2),
+            adapt(sk.roc_auc_score, average=average, max_fpr=0.2),
+        )
 
 
 CALIBRATION = [
@@ -305,6 +332,57 @@ def test_the_best_mcc_is_the_best_of_scikit_learn_at_every_threshold():
     curves = streams.counted(se.Curves(), truth, scores).compute()
     assert curves.best("mcc").mcc() == close(best)
     assert curves.best("recall", min_mcc=best - 1e-9).mcc() == close(best)
+
+
+@pytest.mark.parametrize("max_bins", [16, 256])
+@pytest.mark.parametrize("share", [0.003, 0.3, 0.99])
+def test_binned_partial_auc_and_gain_lie_within_their_bounds(max_bins, share):
+    random = np.random.default_rng(0)
+    truth = random.random(20_000) < 0.2
+    scores, weights = expit(random.normal(2 * truth - 1.0)), random.exponential(size=20_000)
+    m = se.evaluate(se.Curves(max_bins=max_bins), truth, scores, sample_weight=weights)
+    for name, options, exact in [
+        (
+            "roc_auc",
+            {"max_fpr": share},
+            sk.roc_auc_score(truth, scores, sample_weight=weights, max_fpr=share),
+        ),
+        ("gain", {"share": share}, gain(truth, scores, weights, share)),
+        ("lift", {"share": share}, gain(truth, scores, weights, share) / share),
+    ]:
+        low, high = m.bounds(name, **options)
+        assert low <= exact <= high and low <= getattr(m, name)(**options) <= high
+        assert max_bins < 256 or high - low < 0.03 * exact
+
+
+def test_the_intervals_of_partial_auc_and_a_likelihood_ratio_cover_the_truth():
+    def draw(seed, rows):
+        truth = np.arange(rows) % 3 == 0
+        return truth, expit(np.random.default_rng(seed).normal(1.5 * truth - 1))
+
+    truth, scores = draw(100, 300_000)
+    area, ratio = (
+        sk.roc_auc_score(truth, scores, max_fpr=0.1),
+        sk.class_likelihood_ratios(truth, scores >= 0.5)[0],
+    )
+    curves = [se.evaluate(se.Curves(), *draw(seed, 600)) for seed in range(40)]
+    areas = np.array([m.interval("roc_auc", max_fpr=0.1) for m in curves])
+    ratios = np.array([m.at(0.5).interval("positive_likelihood_ratio") for m in curves])
+    for (low, high), value in (areas.T, area), (ratios.T, ratio):
+        assert ((low <= value) & (value <= high)).sum() >= 36
+        assert np.mean(high - low) < 6 * np.std((high + low) / 2)
+
+
+def test_where_partial_auc_gain_and_likelihood_ratios_are_undefined():
+    m = se.evaluate(se.Curves(), [0, 0], [0.2, 0.6])
+    assert np.isnan([m.roc_auc(max_fpr=0.1), m.gain(0.5), se.Curves().compute().lift(0.5)]).all()
+    perfect = se.evaluate(se.ConfusionMatrix(2), [0, 1], [0, 1])
+    assert np.isnan(perfect.positive_likelihood_ratio()) and perfect.negative_likelihood_ratio() == 0
+    for share in 0, 10, np.nan, "0.1":
+        with pytest.raises(ValueError, match="share must be above 0 and at most 1"):
+            m.lift(share)
+        with pytest.raises(ValueError, match="max_fpr must be"):
+            m.roc_auc(max_fpr=share)
 
 
 def test_probabilities_just_outside_are_clipped():
