@@ -14,6 +14,7 @@ from streameval.accumulators.plan import Plan
 from streameval.atomic import write_atomically
 from streameval.errors import MergeError, show
 from streameval.snapshots import Snapshot
+from streameval.state.keys import has_parts
 from streameval.state.layout import NO_VANTAGE
 from streameval.state.part import Part
 from streameval.state.tally import Tally
@@ -65,7 +66,14 @@ class Accumulator(Counter, Generic[Result]):
             self._plan.check_same(_checked(other)._plan)
             if self._plan.in_order:
                 raise MergeError("a Window of rows cannot merge: rows from two streams have no order")
-        self._absorb([other._tallies() for other in others])
+        counts = [other._tallies() for other in others]
+        if names := self._plan.key_names:
+            unnamed = (own for other, own in zip(others, counts, strict=True) if not other._plan.key_names)
+            if not all(
+                has_parts(key, len(names)) for own in unnamed for tally in own for key in tally.groups
+            ):
+                raise MergeError(f"cannot merge: some keys do not have one part for each of {list(names)}")
+        self._absorb(counts)
         for other in others:
             if other._plan.vantage is not NO_VANTAGE:
                 self._plan = self._plan.seen_from(self._plan.vantage.merged(other._plan.vantage))

@@ -64,6 +64,8 @@ class Plan:
             raise MergeError(f"cannot merge a {self.kind} with a {other.kind}{where}")
         ours, theirs = ({**plan.settings, "members": sorted(plan.members)} for plan in (self, other))
         for name in ours | theirs:
+            if name == "by" and not (name in ours and name in theirs):
+                continue  # Keys without names, as format 1 saved them, may go with any.
             if (value := ours.get(name)) != theirs.get(name):
                 name, values = (
                     "labels' names" if name == "names" else name,

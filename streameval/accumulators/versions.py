@@ -23,6 +23,10 @@ def rows_counted(accumulator: Accumulator[Any]) -> float:
     return max(tally.rows for tally in accumulator._tallies())
 
 
+def cells_held(accumulator: Accumulator[Any]) -> int:
+    return sum(tally.size for tally in accumulator._tallies())
+
+
 def window_members(accumulator: Accumulator[Any]) -> list[str]:
     """The paths of the members that are windows; [""] if it is one itself."""
     return list(settings.window_paths(accumulator._plan))

@@ -11,17 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 import streameval as se
+from streameval.accumulators.versions import cells_held, merge_widely
 from streameval.cli.dataset import TRUTH, Dataset
 from streameval.cli.failures import Failure
-from streameval.cli.files.columns import Chunk, EmptyCells, ReadAgain, rows_in, take_rows
+from streameval.cli.files.columns import Chunk, EmptyCells, FileColumn, ReadAgain, rows_in, take_rows
 from streameval.cli.files.labels import LabelCoder
 from streameval.cli.files.reading import Progress
 from streameval.cli.files.selection import ONLY_COLUMN
 from streameval.cli.job import Job, in_option_words
-from streameval.cli.tasks import CONFIDENCE, MODEL, Feed, Feeds, Task, task_for
+from streameval.cli.tasks import AGAINST, CONFIDENCE, MODEL, Feed, Feeds, Task, task_for
 from streameval.durations import to_timedelta
 
 MOST_STEPS, LONGEST_SPAN = 100_000, timedelta(days=36_500)  # Of a window.
+# Each group and step has histograms of its own. Past this many bins in all, each gets fewer.
+MOST_BINS = 1_500_000
+_FEWER_BINS = (4_096, 1_024, 256, 64, 16)
 _SKIPPED = "skipped"
 
 Converted = TypeVar("Converted")
@@ -31,6 +35,7 @@ Converted = TypeVar("Converted")
 class Findings:
     accumulator: Any
     to_save: Any
+    against: Any  # The second model's accumulator, if there is one.
     rows: int
     skipped: int
     notes: list[str]
@@ -71,13 +76,22 @@ class Counting:
         task = task_for(job, first)(job, self._coder, counts)
         task.prepare(first, lambda convert: self._look_ahead(first, convert))
         self._time_readers: dict[str, Any] = {}
-        targets, rows = self._targets(task), 0
+        targets, rows, unchecked_scores = self._targets(task), 0, 0
+        may_coarsen = job.scores and (job.by or job.time) and not job.max_bins
         for whole in itertools.chain([first], chunks):
             chunk, converted = self._usable(whole, lambda chunk: self._convert(task, chunk), counts)
             rows += rows_in(chunk)
             feeds, arguments = converted or ({}, {})
             for (name, feed), target in itertools.product(feeds.items(), targets):
                 self._update(target[name], chunk, feed, arguments)
+            if may_coarsen:
+                unchecked_scores += sum(feed.y_pred.size for feed in feeds.values())
+                if unchecked_scores > MOST_BINS / 2:
+                    targets[0], unchecked_scores = self._coarsened(task, targets[0]), 0
+        if task.max_bins != job.max_bins:
+            task.notes.append(
+                f"To bound memory, the curves have {task.max_bins:,} bins; --max-bins gives more."
+            )
         if (tallied := task.tallied()) is not None:
             targets[0][MODEL] += tallied
         skipped = counts.pop(_SKIPPED, 0)
@@ -88,7 +102,16 @@ class Counting:
         whole_states = [
             self._assemble(task, target, span) for target, span in zip(targets, self._spans, strict=True)
         ]
-        return Findings(whole_states[0], whole_states[-1], rows, skipped, notes)
+        return Findings(whole_states[0], whole_states[-1], targets[0].get(AGAINST), rows, skipped, notes)
+
+    def _coarsened(self, task: Task, target: dict[str, Any]) -> dict[str, Any]:
+        for bins in (bins for bins in _FEWER_BINS if not task.max_bins or bins < task.max_bins):
+            if sum(cells_held(own.member("curves")) for own in target.values()) <= MOST_BINS:
+                break
+            task.max_bins = bins
+            coarser = self._targets(task)[0]
+            target = {name: merge_widely([own, coarser[name]]) for name, own in target.items()}
+        return target
 
     def _look_ahead(self, first: Chunk, convert: Callable[[Chunk], object]) -> Iterator[object]:
         rest = itertools.islice(self._dataset.chunks(Counter()), 1, None) if self._dataset.rereadable else ()
@@ -123,6 +146,8 @@ class Counting:
             column = chunk[job.time]
             fresh = TimeReader(job.time_format, task.number_reader(column))
             arguments["time"] = self._time_readers.setdefault(column.origin(0)[0], fresh).read(column)
+        if job.unit:
+            arguments["unit"] = _units(chunk[job.unit])
         feeds = task.feeds(chunk)
         coders = self._group_coders.items()
         keys: Any = tuple(coder.to_labels(coder.read([chunk[name]])[0].by_row()) for name, coder in coders)
@@ -142,8 +167,10 @@ class Counting:
 
     def _wrap(self, accumulator: Any, span: Any) -> Any:
         job = self._job
+        if job.unit or job.against:
+            accumulator = se.Clustered(accumulator)
         if job.by:
-            accumulator = se.Grouped(accumulator, max_groups=job.max_groups)
+            accumulator = se.Grouped(accumulator, by=job.by, max_groups=job.max_groups)
         if job.step:
             # By default the longest span, whatever the file holds, so that states of different files merge.
             step = to_timedelta(job.step, "--step")
@@ -173,6 +200,25 @@ class Counting:
                 raise Failure(f"{columns[0].origin(0)[0]}: {reason}") from None
             place = columns[0].place(error.row) if len(columns) == 1 else columns[0].row(error.row)
             raise Failure(f"{place}: {reason}") from None
+
+
+def _units(column: FileColumn) -> np.ndarray | pa.Array:
+    """Digits become numbers, so that a unit is the same in any format, and in Python."""
+    import pyarrow.compute as pc
+
+    values = column.decoded()
+    if pa.types.is_integer(values.type) and not values.null_count:
+        return values
+    text = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+    column.require_filled(pc.equal(text, ""))
+    are_numbers = np.asarray(pc.match_substring_regex(text, r"^-?(0|[1-9]\d{0,19})(\.0+)?$"))
+    if not are_numbers.any():
+        return text
+    distinct = text.dictionary_encode()
+    units = np.array(distinct.dictionary.to_pylist(), object)
+    numbers = np.unique(distinct.indices.to_numpy()[are_numbers])
+    units[numbers] = [int(unit.partition(".")[0]) for unit in units[numbers]]
+    return units[distinct.indices.to_numpy()]
 
 
 def _with_only_column(job: Job, first: Chunk) -> Job:

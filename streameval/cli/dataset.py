@@ -39,8 +39,11 @@ class Dataset:
         """`counts` is told of whatever is passed over."""
         job, truth = self._job, self._job.truth or ONLY_COLUMN
         outputs: dict[str, Any] = dict.fromkeys(job.scores, NUMBERS) or {job.pred or ONLY_COLUMN: LABELS}
+        outputs |= dict.fromkeys(job.against, NUMBERS if job.scores else LABELS)
         outputs |= {job.confidence: NUMBERS} if job.confidence else {}
-        others = {name: form for name, form in ((job.time, TEXT), (job.weight, NUMBERS)) if name}
+        others = {
+            name: form for name, form in ((job.time, TEXT), (job.weight, NUMBERS), (job.unit, TEXT)) if name
+        }
         others |= dict.fromkeys(job.by, LABELS)
         if not job.truth_file:
             request = self._request({truth: LABELS} | outputs, others, counts)
@@ -82,6 +85,7 @@ class Dataset:
             row_names=job.row_names,
             records=job.records,
             sheet=job.sheet,
+            entities=job.entities,
             unquoted=self._unquoted,
             counts=counts,
         )

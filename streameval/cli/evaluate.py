@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
-from streameval.cli.failures import Failure, printable
+from streameval.cli.compare import report_comparison
+from streameval.cli.failures import Failure, listed, printable
 from streameval.cli.job import Job
-from streameval.cli.output import Output, output_options
+from streameval.cli.output import Output, output_options, skipped_note
 from streameval.cli.paths import check_paths
 from streameval.errors import require
 
@@ -31,6 +32,9 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
     metavar="COL",
     help="The positive class's score; or one per class, repeated or in a list.",
 )
+@click.option(
+    "--against", multiple=True, metavar="COL", help="A second model's --pred or --score, to compare with."
+)
 @click.option("--confidence", metavar="COL", help="The probability that --pred is right.")
 @click.option(
     "--labels", callback=_split, metavar="A,B,...", help="All labels, in order; others are refused."
@@ -44,6 +48,10 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @click.option("--logits", is_flag=True, help="The scores are logits, not probabilities.")
 @click.option("--raw", is_flag=True, help="The scores only rank the rows, in any unit.")
+@click.option("--entities", is_flag=True, help="Count entities, from CoNLL or from lists of tags.")
+@click.option(
+    "--scheme", type=click.Choice(["IOB2", "IOE2", "IOBES", "BILOU"]), help="Judge --entities strictly."
+)
 @click.option("--multilabel", is_flag=True, help="The truth is a list with a 0 or 1 for each label.")
 @click.option(
     "--unknown",
@@ -53,6 +61,7 @@ def _split(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @click.option("--ignore", metavar="LABEL", help="Leave out the rows with this truth.")
 @click.option("--weight", metavar="COL", help="Each row's weight.")
+@click.option("--unit", metavar="COL", help="Rows that share it are alike, which widens the intervals.")
 @click.option("--by", multiple=True, metavar="COL", help="Report on each group; repeatable.")
 @click.option("--time", metavar="COL", help="Each row's time; report on each --step.")
 @click.option("--step", metavar="DURATION", help="The length of a step, such as 1h or 7d.")
@@ -118,6 +127,9 @@ def evaluate(save: str | None, **options: Any) -> int:
     from streameval.cli.counting import MOST_STEPS, Counting
     from streameval.cli.dataset import Dataset
 
+    if options["entities"]:  # CoNLL ends its lines with the truth and the prediction.
+        options["truth"] = options["truth"] or ("-1" if options["truth_file"] else "-2")
+        options["pred"] = options["pred"] or "-1"
     job = Job(**{field.name: options.pop(field.name) for field in fields(Job)})
     output = Output(series=bool(job.time), **options)
     if (output.span or output.end) and not job.time:
@@ -139,6 +151,10 @@ def evaluate(save: str | None, **options: Any) -> int:
         found.to_save.save(save)
         if output.span and (older := found.rows - found.to_save.compute(end="latest").count):
             found.notes.append(f"Rows older than --span, left out of the saved state: {older:,}.")
+    if job.against:
+        models = f"a is {listed(job.against)}, and b is {listed(job.scores or [job.pred])}."
+        notes = [models, *skipped_note(found.skipped), *found.notes]
+        return report_comparison(output, found.against, found.accumulator, notes=notes)
     return output.report(found.accumulator, skipped=found.skipped, notes=found.notes)
 
 

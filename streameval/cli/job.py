@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from streameval.cli.failures import Failure
 from streameval.durations import to_timedelta
@@ -33,7 +33,10 @@ class Job:
     truth: str | None
     pred: str | None
     scores: Sequence[str]
+    against: Sequence[str]
     confidence: str | None
+    entities: bool
+    scheme: Any
     labels: Sequence[str]
     pos_label: str | None
     threshold: float | None
@@ -43,6 +46,7 @@ class Job:
     unknown: Literal["raise", "miss"]
     ignore: str | None
     weight: str | None
+    unit: str | None
     by: Sequence[str]
     time: str | None
     step: str | None
@@ -71,6 +75,12 @@ class Job:
         def folded(*names: str | None) -> set[str]:
             return {name.casefold() for name in names if name}
 
+        if self.entities and (self.scores or self.confidence or self.pos_label or self.multilabel):
+            raise Failure("--entities takes tags: no --score, --confidence, --pos-label or --multilabel")
+        if self.entities and (self.unknown == "miss" or self.ignore_case):
+            raise Failure("--entities takes tags as they are written: no --unknown or --ignore-case")
+        if self.scheme and not self.entities:
+            raise Failure("--scheme goes with --entities")
         if not (self.truth or self.truth_file):
             raise Failure("give --truth, the column of true labels, or --truth-file")
         if (self.pred and self.scores) or not (self.pred or self.scores or self.truth_file):
@@ -85,11 +95,17 @@ class Job:
             raise Failure("scores are either --logits or --raw")
         if not self.raw and not 0 <= (self.threshold or 0) <= 1:
             raise Failure("--threshold is a probability, from 0 to 1, unless the scores are --raw")
-        columns = [*self.scores, *filter(None, [self.pred, self.confidence])]
+        if self.against and (self.confidence or len(self.against) != (1 if self.pred else len(self.scores))):
+            raise Failure("give one --against for --pred, or one for each --score; and no --confidence")
+        if len(set(self.by)) < len(self.by):
+            raise Failure("each --by must name a different column")
+        columns = [*self.scores, *self.against, *filter(None, [self.pred, self.confidence])]
         if len(set(columns)) < len(columns) or (
             not self.truth_file and folded(self.truth) & folded(*columns)
         ):
-            raise Failure("--truth, --pred, --score and --confidence must each name a different column")
+            raise Failure(
+                "--truth, --pred, --score, --against and --confidence must each name a different column"
+            )
         if bool(self.time) != bool(self.step) or (self.time_format and not self.time):
             raise Failure("--time and --step go together, such as --time timestamp --step 1h")
         if not folded(*self.as_text) <= folded(self.truth or "1", self.pred, *self.by):

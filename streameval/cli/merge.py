@@ -1,8 +1,11 @@
 """`streameval merge`."""
 
+from typing import Any
+
 import click
 
 import streameval as se
+from streameval.accumulators.versions import merge_widely
 from streameval.cli.failures import Failure
 from streameval.cli.paths import check_paths
 from streameval.cli.sources import load_file
@@ -20,7 +23,14 @@ def merge(files: tuple[str, ...], output: str) -> None:
     total = load_file(files[0])
     for path in files[1:]:
         try:
-            total.merge(load_file(path))
+            total = _added(total, load_file(path))
         except se.MergeError as error:
             raise Failure(f"{path} does not merge with {files[0]}: {error}") from None
     total.save(output)
+
+
+def _added(total: Any, other: Any) -> Any:
+    try:
+        return total.merge(other)
+    except se.MergeError:  # `evaluate` gives the curves of a large file fewer bins.
+        return merge_widely([total, other])

@@ -68,6 +68,10 @@ def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def skipped_note(skipped: int | None) -> list[str]:
+    return [f"Rows skipped for an empty value: {skipped:,}."] if skipped else []
+
+
 @dataclass
 class Output:
     gates: Sequence[Gate]
@@ -93,9 +97,7 @@ class Output:
         verdicts = [gate.judge(snapshot) for gate in self.gates]
         verdicts += [verdict for gate in self.group_gates for verdict in gate.judge_each(snapshot)]
         status = next((note for note in notes if isinstance(note, Status)), None)
-        notes = list(map(str, notes))
-        if skipped:
-            notes = [f"Rows skipped for an empty value: {skipped:,}.", *notes]
+        notes = [*skipped_note(skipped), *map(str, notes)]
         if self.end is None and not snapshot.count and not accumulator.is_empty:
             notes = [*notes, "No row is in the span that ends now; --end latest reads the newest rows."]
         alarms = None

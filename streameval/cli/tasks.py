@@ -1,4 +1,4 @@
-"""What the columns hold decides what is counted: labels, scores, or sets of tags."""
+"""What the columns hold decides what is counted: labels, scores, sets of tags, or entities."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +12,11 @@ from streameval.cli import score_names
 from streameval.cli.dataset import TRUTH
 from streameval.cli.failures import Failure, listed
 from streameval.cli.files.columns import Chunk, EmptyCells, FileColumn
-from streameval.cli.files.labels import NO_LABEL, CodedColumn, LabelCoder
+from streameval.cli.files.labels import NO_LABEL, CodedColumn, LabelCoder, is_whole
 from streameval.cli.job import Job
 
 TALLIED_LABELS = 1_024
-MODEL, CONFIDENCE = "model", "confidence"  # What may be counted from one row.
+MODEL, AGAINST, CONFIDENCE = "model", "against", "confidence"  # What may be counted from one row.
 
 
 class Feed(NamedTuple):
@@ -35,8 +35,11 @@ LookAhead = Callable[[Callable[[Chunk], object]], Iterator[object]]
 class Task:
     def __init__(self, job: Job, coder: LabelCoder, counts: Counter[str]) -> None:
         self.job, self.coder, self.counts = job, coder, counts
+        self.max_bins = job.max_bins
         self.notes: list[str | None] = []
         self.models = {MODEL: list(job.scores or [job.pred or ""])}  # The columns of each.
+        self.models |= {AGAINST: list(job.against)} if job.against else {}
+        self._has_names = not (job.no_header and all(map(str.isdecimal, job.scores)))
         self._number_readers: dict[str, Any] = {}
 
     def prepare(self, first: Chunk, look_ahead: LookAhead) -> None:
@@ -92,7 +95,7 @@ class Task:
                 f"{len(self.coder.values)} labels do not fit {width} scores in a row:"
                 " give one --score for two --labels, or one for each label"
             )
-        if width > 1 and not self.job.no_header:
+        if width > 1 and self._has_names:
             for model, names in self.models.items():
                 self.models[model] = score_names.in_label_order(names, self.coder) if names[1:] else names
 
@@ -114,7 +117,8 @@ class LabelTask(Task):
                 pass
             self._declare_met_labels()
         # Grouping plain pairs here takes less time than importing the compiled kernels.
-        self._is_plain = not (job.confidence or job.weight or job.by or job.time or job.unknown == "miss")
+        extras = job.confidence, job.against, job.weight, job.unit, job.by, job.time, job.unknown == "miss"
+        self._is_plain = not any(extras)
         self._tally = np.zeros((TALLIED_LABELS, TALLIED_LABELS), np.int64)
 
     def templates(self) -> dict[str, Any]:
@@ -152,7 +156,7 @@ class LabelTask(Task):
         if shape[0] * shape[1] > len(truth.indices):
             np.add.at(self._tally.reshape(-1), truth.by_row() * TALLIED_LABELS + predicted.by_row(), 1)
             return
-        pairs = np.multiply(truth.indices, shape[1], dtype=np.int32)
+        pairs = np.multiply(truth.indices, shape[1], dtype=np.intp)
         pairs += predicted.indices
         counts = np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
         np.add.at(self._tally, np.ix_(truth.distinct, predicted.distinct), counts)
@@ -185,7 +189,7 @@ class ScoreTask(Task):
                 if len(coder.values) >= (2 if self._width == 1 else 1):
                     break
             self._require_labels()
-            names = [] if job.no_header else job.scores
+            names = job.scores if self._has_names else []
             coder.declare(
                 score_names.labels_of_columns(names, self._width, coder)
                 if self._width > 1
@@ -222,7 +226,7 @@ class ScoreTask(Task):
         threshold = 0.5 if job.threshold is None and self._width == 1 and not job.raw else job.threshold
         if threshold is not None or self._width > 1:
             members["confusion"] = se.ConfusionMatrix(threshold=threshold, **settings)
-        members["curves"] = se.Curves(max_bins=job.max_bins, **settings)
+        members["curves"] = se.Curves(max_bins=self.max_bins, **settings)
         if not job.raw:
             members["calibration"] = self._calibration(**settings)
         return dict.fromkeys(self.models, se.Collection(**members))
@@ -274,7 +278,7 @@ class MultilabelTask(Task):
         members: dict[str, Any] = {}
         if (threshold := 0.5 if job.threshold is None and not job.raw else job.threshold) is not None:
             members["confusion"] = se.MultilabelConfusionMatrix(labels, threshold=threshold, scores=job.scale)
-        members["curves"] = se.Curves(labels, multilabel=True, max_bins=job.max_bins, scores=job.scale)
+        members["curves"] = se.Curves(labels, multilabel=True, max_bins=self.max_bins, scores=job.scale)
         return dict.fromkeys(self.models, se.Collection(**members))
 
     def feeds(self, chunk: Chunk) -> Feeds:
@@ -303,7 +307,43 @@ class MultilabelTask(Task):
         return pa.LargeListArray.from_arrays(starts, pa.array(self.coder.values, pa.string()).take(codes))
 
 
+class EntityTask(Task):
+    """Each row is a sentence: a list of tags, or of their positions in --labels."""
+
+    def prepare(self, first: Chunk, look_ahead: LookAhead) -> None:
+        tags = first[TRUTH].values.flatten().drop_null()[:1] if first and first[TRUTH].holds_lists else []
+        self._are_ids = any(is_whole(str(tag.as_py())) for tag in tags)
+        if self._are_ids and not self.job.labels:
+            raise first[TRUTH].refuse(
+                0, "these tags are ids; name them with --labels, in the order of the ids"
+            )
+
+    def templates(self) -> dict[str, Any]:
+        job = self.job
+        labels = dict(enumerate(job.labels)) if self._are_ids else list(job.labels) or None
+        ignored = int(job.ignore) if self._are_ids and job.ignore else job.ignore
+        entities = se.Entities(labels, scheme=job.scheme, max_labels=job.max_labels, ignore_index=ignored)
+        return dict.fromkeys(self.models, entities)
+
+    def feeds(self, chunk: Chunk) -> Feeds:
+        y_true = self._sentences(chunk[TRUTH])
+        return {
+            model: Feed(y_true, self._sentences(chunk[name]), [chunk[name]])
+            for model, (name,) in self.models.items()
+        }
+
+    def _sentences(self, column: FileColumn) -> pa.Array:
+        tags, starts = column.items()
+        try:
+            values = pa.array(self.numbers(tags)) if self._are_ids and len(tags) else tags.decoded()
+        except EmptyCells as empty:
+            raise empty.of_lists(starts) from None
+        return pa.LargeListArray.from_arrays(starts, values)
+
+
 def task_for(job: Job, first: Chunk) -> type[Task]:
+    if job.entities:
+        return EntityTask
     if job.multilabel or (first and first[TRUTH].holds_lists):
         return MultilabelTask
     return ScoreTask if job.scores else LabelTask

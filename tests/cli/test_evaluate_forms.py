@@ -16,8 +16,9 @@ from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import streameval as se
+from streameval.cli import counting
 from streameval.cli.files import lines
-from tests.command import refusal, report, spawn
+from tests.command import refusal, report, run, spawn
 
 RANDOM = np.random.default_rng(0)
 NAMES = np.array(["bird", "cat", "dog"])
@@ -371,6 +372,7 @@ def test_workbooks():
     result = report("evaluate p.xlsx --truth y --pred p --sheet 'Run 1' --time t --step 1h")
     assert (result["metrics"]["accuracy"], result["start"]) == (ACCURACY, "2024-03-01T10:00:00+00:00")
     assert "row 5, column 'p'" in refusal("evaluate p.xlsx --truth y --pred p --sheet 'Run 2'")
+    assert values("p.xlsx --truth y --pred p --by part")["accuracy"] == ACCURACY  # Only one sheet has these.
     with zipfile.ZipFile("p.zip", "w") as archive:
         archive.writestr("p.csv", "y,p\n")
     assert "unpack it" in refusal("evaluate p.zip --truth y --pred p")
@@ -392,3 +394,109 @@ def test_plain_labels_are_counted_without_the_compiler():
     FRAME.to_csv("p.csv")
     result = spawn("evaluate p.csv --truth y --pred p", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert result.returncode == 0 and b"pyarrow" in result.stderr and b"numba" not in result.stderr
+
+
+def test_units_are_the_same_in_any_format_and_in_python():
+    users = [user if user % 3 else f"guest {user}" for user in np.arange(200).tolist()[:50] * 4]
+    expected = se.Clustered(se.ConfusionMatrix())
+    expected.update(FRAME.y, FRAME.p, unit=users)
+    frame = FRAME.assign(user=users)
+    is_guest = frame.user.map(type) == str  # noqa: E721
+    frame[:100].to_csv("a.csv")
+    frame[100:][is_guest[100:]].to_json("b.json", orient="records")
+    frame[100:][~is_guest[100:]].astype({"user": int}).to_parquet("c.parquet")
+    values("a.csv b.json c.parquet --truth y --pred p --unit user --save s")
+    assert se.load("s") == expected
+
+
+def test_groups_are_named_and_merge_with_unnamed_ones():
+    FRAME.to_csv("p.csv")
+    values("p.csv --truth y --pred p --by part --by y --save s")
+    assert se.load("s").compute().by("part")[1].count == 100
+    unnamed = se.Grouped(se.ConfusionMatrix())
+    unnamed.update(["cat"], ["cat"], group=(1, "cat"))
+    unnamed.save("old")
+    assert run("merge old s -o either").exit_code == 0
+    assert run("merge s old -o both").exit_code == 0
+    assert se.load("both").compute().by("part")[1].count == 101
+
+
+# Of 4 true entities and 5 predicted ones, EU and Peter Black are right. Strictly, only EU is.
+SENTENCES = [
+    [("EU", "B-ORG", "B-ORG"), ("#", "O", "O"), ("German", "B-MISC", "B-LOC"), ("New", "B-LOC", "B-LOC")],
+    [("Peter", "B-PER", "I-PER"), ("Black", "I-PER", "I-PER")],
+]
+SENTENCES[0] += [("York", "I-LOC", "B-LOC")]
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", "  "])
+def test_conll(separator):
+    def conll(*fields):
+        sentences = [
+            "".join(separator.join(token[at] for at in fields) + "\n" for token in own) for own in SENTENCES
+        ]
+        return "-DOCSTART- O O\n\n# id = 1\n" + "\n".join(sentences * 30)
+
+    write("p.txt", conll(0, 1, 2))
+    write("gold.txt", conll(0, 1))
+    for options in "", "--truth 2 --pred 3", "--truth-file gold.txt":
+        found = values("p.txt --entities", options)
+        assert (found["precision_micro"], found["recall_micro"]) == (2 / 5, 2 / 4)
+    strict = values("p.txt --entities --scheme IOB2")
+    assert (strict["precision_micro"], strict["recall_micro"]) == (1 / 4, 1 / 4)
+    write("p.txt", "EU B-ORG B-ORG\nrejects O\n")
+    assert "row 2" in refusal("evaluate p.txt --entities")
+    write("p.txt", "EU B-ORG B-ORG\n\nrejects VBZ O\n")
+    line = refusal("evaluate p.txt --entities")
+    assert "row 3" in line and "'VBZ'" in line
+
+
+def test_entities_in_lists():
+    tags = ["O", "B-ORG", "B-MISC", "B-LOC", "I-LOC", "B-PER", "I-PER"]
+    truth, guess = ([[token[at] for token in own] for own in SENTENCES] for at in (1, 2))
+    ids = [[[start, *map(tags.index, own)] for own in side] for side, start in ((truth, -100), (guess, 1))]
+    frame = pd.DataFrame({"y": truth, "p": guess, "y_id": ids[0], "p_id": ids[1], "lang": ["de", "en"]})
+    frame.to_json("p.json", orient="records")
+    frame.to_parquet("p.parquet")
+    by_id = "--entities --truth y_id --pred p_id --ignore -100"
+    for file in "p.json", "p.parquet":
+        for options in "--entities --truth y --pred p --by lang", f"{by_id} --labels {','.join(tags)}":
+            found = values(file, options)
+            assert (found["precision_micro"], found["recall_micro"]) == (2 / 5, 2 / 4)
+        assert "--labels" in refusal("evaluate", file, by_id)
+
+
+def test_a_second_model_is_compared_on_the_same_rows():
+    worse = np.roll(SCORES, 1, axis=0) * 0.9 + SCORES * 0.1
+    frame = FRAME.assign(old=NAMES[worse.argmax(axis=1)], user=np.arange(200) // 2)
+    frame[[f"new_{name}" for name in NAMES]], frame[[f"old_{name}" for name in NAMES]] = SCORES, worse
+    frame.to_csv("p.csv")
+    gain = ACCURACY - metrics.accuracy_score(frame.y, frame.old)
+    scores = "--score new_bird --score new_cat --score new_dog"
+    scores += " --against old_dog --against old_bird --against old_cat"
+    for options in "--pred p --against old", "--pred p --against old --unit user --by part", scores:
+        (gate,) = report("evaluate p.csv --truth y", options, "--require 'accuracy>0'")["gates"]
+        assert gate["value"] == pytest.approx(gain) and 0 < gate["interval"][0] < gain
+    assert run("evaluate p.csv --truth y --pred old --against p --require 'accuracy>0'").exit_code == 1
+    assert (
+        run("evaluate p.csv --truth y --pred p --against old --by part --require-each 'accuracy>0'").exit_code
+        == 0
+    )
+    assert "one for each --score" in refusal("evaluate p.csv --truth y", scores, "--against old")
+
+
+@pytest.mark.parametrize("slices", ["--by part", "--time t --step 1m"])
+def test_the_curves_of_many_slices_get_fewer_bins_and_still_merge(slices, monkeypatch):
+    monkeypatch.setattr(counting, "MOST_BINS", 1_000)
+    monkeypatch.setattr(lines, "BLOCK", 20_000)
+    truth, parts = RANDOM.integers(2, size=3_000), np.arange(3_000) % 5
+    scores = 1 / (1 + np.exp(-RANDOM.normal(truth)))
+    pd.DataFrame({"y": truth, "s": scores, "part": parts, "t": 1.7e9 + 60 * parts}).to_csv("p.csv")
+    coarse = report("evaluate p.csv --truth y --score s --save coarse", slices)
+    assert "--max-bins" in coarse["notes"][0]
+    exact = metrics.roc_auc_score(truth, scores)
+    assert coarse["metrics"]["curves/roc_auc"] == pytest.approx(exact, abs=0.005)
+    fine = report("evaluate p.csv --truth y --score s --save fine --max-bins 4000", slices)
+    assert not fine["notes"] and fine["metrics"]["curves/roc_auc"] == pytest.approx(exact)
+    assert run("merge fine coarse -o both").exit_code == 0
+    assert report("show both", "--end latest" * ("time" in slices))["count"] == 6_000

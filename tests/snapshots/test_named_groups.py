@@ -55,10 +55,12 @@ def test_keys_that_do_not_fit_the_names_are_refused(group, says):
 
 def test_names_are_settings():
     assert se.from_bytes(audit().to_bytes()).compute().key_names == ("sex", "age")
-    for other in audit(by=["age", "sex"]), audit(tuple(KEYS.values()), by=None):
-        for first, second in (audit(), other), (other, audit()):
-            with pytest.raises(se.MergeError, match="by differs"):
-                first + second
+    with pytest.raises(se.MergeError, match="by differs"):
+        audit() + audit(by=["age", "sex"])
+    unnamed = audit(tuple(KEYS.values()), by=None)
+    assert (audit() + unnamed, unnamed + audit()) == (audit() + audit(), unnamed + unnamed)
+    with pytest.raises(se.MergeError, match="one part for each"):
+        audit() + audit(KEYS["sex"], by=None)
     with pytest.raises(ValueError, match="same by="):
         se.Collection(a=audit().empty_copy(), b=audit(by="sex").empty_copy())
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from streameval.cli.failures import Failure, listed
 from streameval.cli.files.columns import Chunk
-from streameval.cli.files.selection import CHUNK_VALUES, LABELS, Request, Selection
+from streameval.cli.files.selection import CHUNK_VALUES, LABELS, Request, Selection, folded
 from streameval.errors import require
 
 
@@ -45,7 +45,7 @@ def read_parquet(
         page_checksum_verification=True,
     )
     size = max(CHUNK_VALUES // width, 64)
-    batches, done = parquet.iter_batches(size, columns=list(set(names.values()))), 0
+    batches, done = parquet.iter_batches(size, columns=list(set(names.values())), use_threads=False), 0
     with ThreadPoolExecutor(1) as reader:  # It decodes the next batch while this one is counted.
         coming = reader.submit(next, batches, None)
         while (batch := coming.result()) is not None:
@@ -119,24 +119,21 @@ def arrays_in_archive(stream: IO[bytes]) -> dict[str, Callable[[], IO[bytes]]]:
     return {name.removesuffix(".npy"): partial(archive.open, name) for name in members}
 
 
-def workbook_as_csv(file: str, stream: IO[bytes], sheet: str | None) -> io.BufferedReader:
-    """One sheet, with one line per row, so that titles and gaps are treated as in any other table."""
+def workbook_as_csv(file: str, stream: IO[bytes], request: Request) -> io.BufferedReader:
+    """The sheet that has the columns, a line per row, so that it is then read like any other table."""
     calamine = require("python_calamine", "cli")
     stream.seek(0)
     try:
         book = calamine.CalamineWorkbook.from_filelike(stream)
-        filled = [name for name in book.sheet_names if name == sheet or book.get_sheet_by_name(name).height]
-        chosen = [name for name in filled if sheet in (None, name)]
-        if len(chosen) != 1:
-            raise Failure(
-                f"{file} has the sheets {listed(filled)}; pick one with --sheet"
-                if filled
-                else f"{file} is empty"
-            )
-        rows = book.get_sheet_by_name(chosen[0]).to_python(skip_empty_area=False)
+        names = [name for name in book.sheet_names if request.sheet in (None, name)]
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
     except calamine.CalamineError as error:
         raise Failure(f"{file} is no workbook and no .npz ({error}); unpack it, or save it as CSV") from None
-    text = io.StringIO()
+    wanted, filled = set(map(folded, request.required)), [name for name in sheets if sheets[name]]
+    headed = [name for name in filled if wanted <= {folded(str(c)) for row in sheets[name][:99] for c in row}]
+    if len(chosen := headed or filled or names[:1]) != 1:
+        raise Failure(f"{file} has the sheets {listed(book.sheet_names)}; pick one with --sheet")
+    rows, text = sheets[chosen[0]], io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     writer.writerows(map(_cell_text, row) if any(cell != "" for cell in row) else () for row in rows)
     return io.BufferedReader(io.BytesIO(text.getvalue().encode()))  # type: ignore[type-var]

@@ -23,7 +23,7 @@ class DelimitedReader:
         self._file, self._request = file, request
         self._quotes = request.quotes != "no" and file not in request.unquoted
         self._header = header = read_header(file, first, request, self._quotes)
-        self._blocks = parse_ahead(self._parse_tidy, itertools.chain([first.after(header.lines)], rest))
+        self._blocks = itertools.chain([first.after(header.lines)], rest)
         # Whether something in the file can only be a quoted field.
         self._surely_quoted = header.quoted or request.quotes == "yes"
         self._swallowed: list[range] = []  # Lines that look like rows, and stand inside quotes.
@@ -32,9 +32,10 @@ class DelimitedReader:
         ] = []  # In a file of one column these are empty values, unless they end it.
 
     def __iter__(self) -> Iterator[Chunk]:
-        for block, arrays in self._blocks:
+        parsed = parse_ahead(self._parse_tidy, self._blocks)
+        for block, arrays in parsed:
             if arrays is None or self._blank_rows:
-                yield from self._parse_by_row(block)
+                yield from self._parse_by_row(block, (later for later, _ in parsed))
             else:
                 yield self._header.selection.chunk(arrays, block.rows, self._header.separator)
         if self._swallowed and not self._surely_quoted:
@@ -98,13 +99,13 @@ class DelimitedReader:
             return None
         return {position: table[str(position)].chunk(0) for position in forms} if len(table) else None
 
-    def _parse_by_row(self, block: TextBlock) -> Iterator[Chunk]:
+    def _parse_by_row(self, block: TextBlock, following: Iterator[TextBlock]) -> Iterator[Chunk]:
         """The rows of this block, and of those that a quoted field runs into."""
         header, record, row, end = self._header, [], block.rows.start, block.rows.stop
 
         def remembered() -> Iterator[str]:
             nonlocal end
-            for current in itertools.chain([block], (later for later, _ in self._blocks)):
+            for current in itertools.chain([block], following):
                 end = current.rows.stop
                 for line in current.lines():
                     record.append(line)
@@ -154,7 +155,7 @@ class DelimitedReader:
             self._surely_quoted = True
         elif len(record) > 1:
             self._swallowed.append(range(row, row + len(record)))
-            # Quotes that survive in a field were doubled, which only a writer that quotes does.
+            # Quotes that survive in a field were doubled, as a writer does; in many lines it may be chance.
             self._surely_quoted |= any("\n" in field and '"' in field for field in fields) and len(record) < 4
 
     def _bad_quote(self, row: int) -> Failure:

@@ -119,6 +119,8 @@ class LabelCoder:
                 known |= {text: self._codes.get(self._key(_cleaned(text)), NO_LABEL) for text in written}
             elif unseen := set(written).difference(known):
                 # A dictionary may hold values that no row has.
+                if unseen.isdisjoint(written[at] for at in np.bincount(indices).nonzero()[0]):
+                    continue
                 first = np.full(len(written), len(indices))
                 np.minimum.at(first, indices, np.arange(len(indices)))
                 found = zip(first.tolist(), written, strict=True)
@@ -253,6 +255,11 @@ def _require_filled(columns: list[tuple[FileColumn, Distinct]], gaps: Sequence[s
 
 def _distinct(column: FileColumn) -> Distinct:
     values = column.single_values()
+    if pa.types.is_integer(values.type) and len(values) and not values.null_count:
+        numbers = values.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < 100 and high < 2**63:  # A few class numbers need no hashing.
+            return list(map(str, range(low, high + 1))), numbers.astype(np.intp, copy=False) - low
     if not pa.types.is_dictionary(values.type):
         values = values.dictionary_encode()
     # Even a cast that changes nothing would import Arrow's compute functions, which is slow.

@@ -39,6 +39,8 @@ def read_files(files: Iterable[InputFile], request: Request, progress: Progress)
                 for name in in_path.keys() - chunk.keys():
                     chunk[name] = FileColumn(name, pa.repeat(pa.scalar(in_path[name], TEXT), rows), origin)
                 yield chunk
+        except UnicodeError:
+            raise Failure(f"{file.name} is not {request.encoding}; name its own with --encoding") from None
         except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
             raise Failure(
                 f"{file.name} cannot be read: {getattr(error, 'strerror', None) or error}"
@@ -60,7 +62,7 @@ def _read(file: InputFile, request: Request, progress: Progress) -> Iterator[Chu
         elif magic == _ZIP and zipfile.is_zipfile(raw) and (arrays := binary.arrays_in_archive(raw)):
             chunks = binary.read_arrays(file.name, arrays, request)
         elif magic in (_ZIP, _XLS):
-            sheet = binary.workbook_as_csv(file.name, raw, request.sheet)
+            sheet = binary.workbook_as_csv(file.name, raw, request)
             chunks = _read_text(file.name, sheet, replace(request, encoding="utf-8", quotes="yes"))
         else:
             chunks = _read_text(file.name, gzip.GzipFile(fileobj=raw) if magic[:2] == _GZIP else raw, request)
