@@ -52,7 +52,7 @@ def add_counts(
                 group = group_codes(extras.groups, (1,), row, part.indexes[1]).item()
             if part.layout.buckets and extras:
                 write_buckets(extras, (1,), row, part.layout.buckets, bucket)
-        marking = part.stage_sequences(has_sequences[at] and counts[at].any())
+        marking = part.stage_sequences(has_sequences[at] and bool(counts[at].any()))
         return part.stage_counts(counts[at], step, group, bucket.item()) + marking
 
     counter._exclusively(counter._change, stage, False)
