@@ -17,6 +17,7 @@ from streameval.inputs.refusals import refuse_mixed
 from streameval.inputs.sequences import Sequences, check_lengths, naming_sequences, offsets_of
 from streameval.inputs.shapes import Shape
 from streameval.kernels.rules import SKIPPED
+from streameval.state.layout import Layout
 from streameval.state.log import Log
 
 _MOST_ENCODINGS = 1024
@@ -85,7 +86,7 @@ class Encoding:
 
         self.log_rows = min((encoder.log_type.rows for encoder in self.encoders), default=0)
         # Merging shares costs as much as their states are large, so then a batch is cut less readily.
-        may_be_large = any(layout.leading_axes or layout.tables[0].cells > 2**16 for layout in self._layouts)
+        may_be_large = any(map(_may_be_large, self._layouts))
         entries = truth.shape[:1]
         # In a window, though, each score may become a live bin, which takes ten times a settled one's room.
         histograms = [layout for layout in self._layouts if layout.tables[-1].max_bins]
@@ -157,6 +158,12 @@ class Encoding:
             if log.label_index.is_mixed and encoder.class_axis is None and len(counted):
                 refuse_mixed(truth, counted, encoder.rows, "y_true")
                 refuse_mixed(pred, counted, encoder.rows, "y_pred")
+
+
+def _may_be_large(layout: Layout) -> bool:
+    has_many_histograms = layout.buckets and layout.tables[-1].max_bins
+    cells = layout.tables[0].cells * (layout.buckets or 1)
+    return bool(layout.steps or layout.max_groups or has_many_histograms or cells > 2**16)
 
 
 class SequenceEncoding(Encoding):

@@ -81,7 +81,11 @@ def _count_share(
         entries = slice(first, min(first + per_log, stop))
         piece = truth[entries], pred[entries], extras and extras.piece(entries)
         try:
-            share._write(encoding_for(owner._plan, *piece), *piece)
+            encoding = encoding_for(owner._plan, *piece)
+            # A large image has one time, group and unit, although the batch has many.
+            own = extras.piece(first) if extras and per_log == 1 and encoding.can_count else None
+            if not (own and own.are_single and count_densely(share, encoding, *piece[:2], own)):
+                share._write(encoding, *piece)
         except InputError as error:
             position = (error.position[0] + first, *error.position[1:]) if error.position else ()
             raise InputError(error.reason, error.argument, position) from None

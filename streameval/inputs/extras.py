@@ -76,7 +76,7 @@ class Extras(NamedTuple):
     def have_length(self, entries: int) -> bool:
         return all(own is None or own.shape[:1] in ((), (entries,)) for own in self)
 
-    def piece(self, entries: slice) -> "Extras":
+    def piece(self, entries: slice | int) -> "Extras":
         pieces: list[Any] = [own[entries] if own is not None and own.shape else own for own in self]
         return Extras(*pieces)
 

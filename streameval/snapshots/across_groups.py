@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval.metrics import gaps, intervals
-from streameval.snapshots.base import Interval, KindSnapshot, Snapshot
+from streameval.snapshots.base import Interval, KindSnapshot, NoInterval, Snapshot
 from streameval.snapshots.registry import SHARE, Metric, Query, UnknownName
 from streameval.snapshots.units import LeftOut
 from streameval.state.entries import Array
@@ -62,6 +62,11 @@ class AcrossGroups(KindSnapshot):
         left_out = {key: (total - value) / others for key, value in values.items()}
         return LeftOut(left_out, dict.fromkeys(values, 1.0), None)
 
+    def _interval(self, query: Query, level: float) -> Interval:
+        if self._summary == "mean" and (reason := self._left_out(query).shortage):
+            return NoInterval.because(reason)
+        return super()._interval(query, level)
+
     def _bounds(self, query: Query) -> Interval:
         value, found = (
             self._value(query),
@@ -76,6 +81,11 @@ class AcrossGroups(KindSnapshot):
         if self._summary == "gap":
             return Interval(float(max(lows.max() - highs.min(), 0)), float(highs.max() - lows.min()))
         return Interval(float(lows.min() / highs.max()), float(highs.min() / max(lows.max(), highs.min())))
+
+
+def is_across_groups(snapshot: Snapshot, name: str) -> bool:
+    """Whether no one group has this metric."""
+    return isinstance(snapshot._find(name)[0], AcrossGroups)
 
 
 def values_by_group(
@@ -128,8 +138,6 @@ def _gap_interval(across: AcrossGroups, query: Query, level: float) -> tuple[flo
 def _mean_interval(across: AcrossGroups, query: Query, level: float) -> tuple[float, float] | None:
     """The groups are the sample, as images are for per-image Dice."""
     values = np.array(list(across.values(query.options).values()), float)
-    if len(values) < 2:
-        return None
     # One more group may be anywhere in the range, or where that has no end, well beyond those seen.
     beyond = values.min() - np.ptp(values), values.max() + np.ptp(values)
     least, most = np.where(np.isfinite(query.metric.range), query.metric.range, beyond)

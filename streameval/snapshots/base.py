@@ -280,8 +280,7 @@ class KindSnapshot(Snapshot):
             if suffix in declared.variants:
                 return self, Query(declared, declared.variants[suffix])
         known = self.names(custom=True)
-        by_class = [f"{key}/{label}" for key, one in self._metrics.items() if one.per_class]
-        hint = nearest(name, by_class + known if slash else known)
+        hint = nearest(head, [*known, *self._aliases])
         raise UnknownName(f"no metric is named {name!r}{hint}; there are {', '.join(known)}")
 
     def _label_spelt(self, text: str) -> Label:

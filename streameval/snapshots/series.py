@@ -9,7 +9,7 @@ import numpy as np
 
 from streameval.lazy import lazy
 from streameval.metrics.changes import LEAST_HISTORY, shifts
-from streameval.snapshots.across_groups import AcrossGroups
+from streameval.snapshots.across_groups import is_across_groups
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.nested import GroupedSnapshot, Key, split_into_groups, walk
@@ -91,6 +91,10 @@ class Series(Displayable, Sequence[Any]):
         `intervals` adds `NAME_low` and `NAME_high`, and makes the headline metrics the default.
         """
         tables, wanted = self._tables, level if intervals else None
+        names = names if names is None else [names] if isinstance(names, str) else list(names)
+        if self and any(is_across_groups(self._whole, name) for name in names or ()):
+            items = [({"start": step.start, "end": step.end}, step) for step in self]
+            return marked(with_metrics(items, [self._whole], names, per_class, wanted), self._whole)
         if not (tables and tables.steps):
             steps = list(self)
             items = split_into_groups([({"start": step.start, "end": step.end}, step) for step in steps])
@@ -119,7 +123,7 @@ class Series(Displayable, Sequence[Any]):
         declared = self._whole.describe(name)
         members = walk(self._whole, totals=False)
         grouped = next((m.prefix for m in members if m.grouped and name.startswith(m.prefix)), None)
-        if isinstance(self._whole._find(name)[0], AcrossGroups):  # No one group has such a metric.
+        if is_across_groups(self._whole, name):
             grouped = None
         is_sum = self._is_sum(name)
         found = []

@@ -1,8 +1,10 @@
 """Flat names that leave out `member/`, as gates, callbacks and scorers take them."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from streameval.snapshots.across_groups import SUMMARIES
 from streameval.snapshots.base import Snapshot
 from streameval.snapshots.nested import walk
 from streameval.snapshots.registry import UnknownName
@@ -17,6 +19,8 @@ def full_name(snapshot: Snapshot, name: str) -> str:
     if _has(snapshot, name):
         return name
     candidates = dict.fromkeys(member.prefix + name for member in walk(snapshot))
+    if across := re.fullmatch(f"((?:[^/]+/)??(?:{'|'.join(SUMMARIES)})/)(.+)", name):
+        candidates |= dict.fromkeys(across[1] + member.prefix + across[2] for member in walk(snapshot))
     found = [candidate for candidate in candidates if _has(snapshot, candidate)]
     if len(found) > 1:
         raise AmbiguousName(f"{name!r} may be {' or '.join(found)}; name one")
@@ -36,6 +40,7 @@ def named_values(
             continue
         full = full_name(snapshot, name)
         found = snapshot.to_dict([full], per_class=per_class)
+        values[name] = found.pop(full)
         values |= {key.removeprefix(full.removesuffix(name)): value for key, value in found.items()}
     return values
 

@@ -99,6 +99,15 @@ def test_an_image_is_one_unit(side):
     )
 
 
+def test_large_images_keep_their_own_keys():
+    truth, pred = RANDOM.integers(0, 3, (2, 12, 300, 300), np.uint8)
+    keys = {"unit": np.array([*"abcabcabcabd"]), "group": np.array([*"xy" * 6]), "time": TIMES[:12]}
+    images = counted(se.Clustered(window(se.Grouped(se.ConfusionMatrix(3)))), truth, pred, **keys)
+    assert images == counted(images.empty_copy(), truth, pred, mask=np.ones(12, bool), **keys)
+    with pytest.raises(se.InputError, match=r"unit.*missing"):
+        images.update(truth, pred, **keys | {"unit": [*"abcabcabcab", None]})
+
+
 def test_a_bad_unit_is_refused_where_its_row_counts():
     counts = se.Clustered(se.ConfusionMatrix(2))
     for units, says in (

@@ -9,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import streameval as se
+from streameval.snapshots.short_names import named_values
 
 RANDOM = np.random.default_rng(0)
 Y, P = RANDOM.integers(0, 2, (2, 600))
@@ -106,6 +107,18 @@ def test_intervals_of_gaps_cover(rates):
         )
         assert gap.high - gap.low < 0.45
     assert np.mean(covered, 0).min() >= 0.92
+
+
+def test_gaps_in_short_names_and_series():
+    window = se.Window(
+        se.Grouped(se.Collection(m=se.ConfusionMatrix(2)), by=["sex", "age"]), span=600, step=300
+    )
+    window.update(Y, P, group=KEYS)
+    gap = window.compute().by("sex").gap("m/f1")
+    assert named_values(window.compute(), ["sex/gap/f1"], per_class=True) == {"sex/gap/f1": gap}
+    found = [row["sex/gap/m/f1"] for row in window.series().to_rows(["sex/gap/m/f1"])]
+    assert found == [step.by("sex").gap("m/f1") for step in window.series()]
+    assert "too few" in window.compute().interval("mean/m/f1").reason
 
 
 def test_rows_and_reports_use_the_names():
