@@ -45,7 +45,7 @@ def _kinds_in(kind: str, settings: Any) -> Iterator[tuple[str, Any]]:
 def _sort_mapping(kind: str, settings: Any, tally: Tally) -> Tally:
     """Format 1 kept the classes of a mapping in the order in which it was written."""
     places = {label: place for place, label in enumerate(settings["labels"])}
-    ids = in_column_order(list(settings["labels"]))
+    ids = in_column_order(dict(zip(settings["labels"], settings["names"], strict=True)))
     order = [places[label] for label in ids]
     settings["labels"] = len(ids) if ids == list(range(len(ids))) else ids
     for name in "names", "threshold":

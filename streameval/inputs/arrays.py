@@ -211,7 +211,9 @@ def _from_arrow(values: Any) -> Values:
     if test.is_dictionary(kind):
         is_extension = hasattr(kind.value_type, "extension_name")
         keys = [*(to_list(values.dictionary) if is_extension else values.dictionary.to_pylist()), None]
-        codes = values.indices.cast("int64").fill_null(len(keys) - 1) if values.null_count else values.indices
+        codes = values.indices
+        if values.null_count or test.is_uint64(codes.type):
+            codes = codes.cast("int64").fill_null(len(keys) - 1)
         return Column(np.from_dlpack(codes), keys, tight=False)
     if test.is_floating(kind) or test.is_date(kind) or (test.is_timestamp(kind) and values.null_count):
         return values.to_numpy(zero_copy_only=False)

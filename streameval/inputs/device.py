@@ -31,10 +31,9 @@ class NotReducible(Exception):
 class Reduced:
     """In place of predictions that stayed on a device: their shape, and each kind's reduction."""
 
-    dtype = "reduced"
-
     def __init__(self, shape: Shape, by_kind: dict[Any, Any]) -> None:
         self.shape, self.by_kind = shape, by_kind
+        self.dtype = "reduced", *(values.dtype for values in by_kind.values())
 
     def __getitem__(self, entries: slice) -> "Reduced":
         shape = len(range(self.shape[0])[entries]), *self.shape[1:]

@@ -106,11 +106,13 @@ class Labels:
 
     def check_columns(self, names: Any, argument: str) -> None:
         """Refuse a data frame whose columns are the labels in another order."""
-        declared = self.names or self.ids
-        if not declared or len(names) != len(declared) or type(names).__name__ == "RangeIndex":  # Positions.
+        if not self.ids or len(names) != len(self.ids) or type(names).__name__ == "RangeIndex":  # Positions.
             return
         listed = names.tolist() if hasattr(names, "tolist") else list(names)
-        if listed[0] in declared and listed != list(declared) and set(listed) == set(declared):
+        given = list(map(str, listed))  # Files and Polars have only text as names.
+        spellings = [list(map(str, own)) for own in (self.names, self.ids) if own]
+        if given not in spellings and set(given) in map(set, spellings):
+            declared = self.names or self.ids
             order = "[" + ", ".join(map(show, declared[:8])) + (", …]" if len(declared) > 8 else "]")
             raise InputError(f"its columns {show(listed)} are not in the labels' order, {order}", argument)
 
@@ -166,7 +168,7 @@ class Labels:
 
 def _ids_and_names(labels: Mapping[Any, Any]) -> tuple[list[Any], Sequence[Label]]:
     """Names that several ids share are told apart by id."""
-    ids = in_column_order(list(labels))
+    ids = in_column_order(labels)
     names = [_setting(labels[key], "each of the names in labels") for key in ids]
     uses = collections.Counter(names)
     if len(uses) < len(names):
@@ -176,10 +178,12 @@ def _ids_and_names(labels: Mapping[Any, Any]) -> tuple[list[Any], Sequence[Label
     return ids, _declared(names, "the names in labels")
 
 
-def in_column_order(ids: list[Any]) -> list[Any]:
-    """A mapping's ids by number, if they are consecutive, or sorted as text as JSON leaves them."""
+def in_column_order(labels: Mapping[Any, Any]) -> list[Any]:
+    """The ids by number, if they are consecutive, or sorted as text as JSON leaves them."""
+    ids = list(labels)
     if not all(isinstance(key, Integral) or (isinstance(key, str) and key.isdecimal()) for key in ids):
-        return ids
+        is_label2id = set(labels.values()) == set(range(len(ids)))  # From each name to its column.
+        return sorted(ids, key=labels.__getitem__) if is_label2id else ids
     by_number = sorted(ids, key=int)
     consecutive = not ids or int(by_number[-1]) - int(by_number[0]) == len(ids) - 1
     return by_number if consecutive or ids == sorted(ids, key=str) else ids

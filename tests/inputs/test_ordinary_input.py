@@ -86,6 +86,18 @@ def test_the_columns_of_a_mapping_from_json_follow_its_ids(ids):
     assert (tags.exact_match(), tags.recall(label="c")) == (1, 1)
 
 
+def test_the_columns_of_a_mapping_from_names_to_numbers_follow_the_numbers():
+    matrix = counted(se.ConfusionMatrix({"cat": 1, "dog": 2, "fox": 0}), ["fox", "cat", "dog"], np.eye(3))
+    assert se.from_bytes(matrix.to_bytes()).compute().accuracy() == 1
+
+
+@pytest.mark.parametrize("labels", [12, dict(enumerate("abcdefghijkl"))])
+def test_a_frame_whose_columns_are_ids_sorted_as_text(labels):
+    frame = pl.DataFrame(np.eye(12), schema=list(map(str, range(12))))
+    assert counted(se.ConfusionMatrix(labels), np.arange(12), frame).compute().accuracy() == 1
+    refuses(se.ConfusionMatrix(labels), ["order"], np.arange(12), frame.select(sorted(frame.columns)))
+
+
 def test_counts_are_in_the_order_in_which_their_mapping_is_written():
     m = se.ConfusionMatrix.from_counts([[5, 1], [0, 2]], {1: "b", 0: "a"}).compute()
     assert (m.support(label="b"), m.support(label="a"), m.fn(label="b")) == (6, 2, 1)
