@@ -63,7 +63,8 @@ def __getattr__(name: str) -> Any:
     if name in codec.kinds:  # A kind that has been added to `kinds/`.
         return codec.kinds[name]
     if name == "Join":
-        from streameval.join import Join
+        with forks.loading:
+            from streameval.join import Join
 
         return Join
     raise AttributeError(f"module 'streameval' has no attribute {name!r}")

@@ -4,12 +4,12 @@ A cell is a number, text or None; a tuple of cells; an array, as bytes that star
 a dict, for a set of tags, a row of a sparse matrix, or a value that no accumulator takes.
 """
 
-import importlib
 from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
+from streameval import forks
 from streameval.errors import InputError
 from streameval.inputs.arrays import BFLOAT16, UNREADABLE, Values, convert, library_of, unreadable
 from streameval.inputs.label_values import NotALabel, to_key
@@ -122,4 +122,6 @@ def stack(cells: Sequence[Cell], argument: str) -> Any:
         return [set(cell["tags"]) for cell in cells]
     at, values = ([_arrays([cell[part]])[0] for cell in cells] for part in ("at", "values"))
     parts = np.concatenate(values), np.concatenate(at), np.cumsum([0, *map(len, at)])
-    return importlib.import_module("scipy.sparse").csr_array(parts, shape=(len(cells), first["width"]))
+    with forks.loading:
+        from scipy.sparse import csr_array
+    return csr_array(parts, shape=(len(cells), first["width"]))

@@ -102,7 +102,9 @@ def _named(source: object, name: str | None) -> dict[str, Accumulator[Any]]:
     for key, accumulator in named.items():
         if not isinstance(accumulator, Accumulator):
             found = type(accumulator).__name__
-            raise TypeError(f"expected an accumulator, a mapping of them, a Store or a Join, not a {found}")
+            raise TypeError(
+                f"expected an accumulator, a mapping of them, a Join or an se.Store, not a {found}"
+            )
         if not isinstance(key, str) or not key:
             raise ValueError(f"a name must be a string that is not empty, not {key!r}")
     return named  # type: ignore[return-value]
