@@ -97,6 +97,8 @@ class Counting:
         skipped = counts.pop(_SKIPPED, 0)
         notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
         notes += filter(None, [*task.notes, self._coder.conclude()])
+        if any(str(label).startswith(("['", '["')) for label in self._coder.values):
+            notes.append("Each list in a text field is one label; for tags, save lists in JSON or Parquet.")
         if job.pos_label and rows and self._coder.label(job.pos_label) not in self._coder.values:
             notes.append(f"The positive label {job.pos_label!r} is in no row.")
         whole_states = [

@@ -13,6 +13,8 @@ _OPTION_WORDS = {
     r"""scores=["']logit["']""": "--logits",
     r"""scores=["']raw["']""": "--raw",
     r"""unknown=["']miss["']""": "--unknown miss",
+    r"calibrate each one as two classes": "pass --raw",
+    r"\by_true\b": "the truth",
     r"\bignore_index=": "--ignore ",
     r"\b(max)_(labels|groups|bins)=(?=\W|$)": r"--\1-\2",
     r"\bpos_label=(?=\W|$)": "--pos-label",

@@ -10,7 +10,7 @@ import pyarrow as pa
 import streameval as se
 from streameval.cli import score_names
 from streameval.cli.dataset import TRUTH
-from streameval.cli.failures import Failure, listed
+from streameval.cli.failures import Failure, listed, shortened
 from streameval.cli.files.columns import Chunk, EmptyCells, FileColumn
 from streameval.cli.files.labels import NO_LABEL, CodedColumn, LabelCoder, is_whole
 from streameval.cli.job import Job
@@ -118,7 +118,7 @@ class LabelTask(Task):
             self._declare_met_labels()
         # Grouping plain pairs here takes less time than importing the compiled kernels.
         extras = job.confidence, job.against, job.weight, job.unit, job.by, job.time, job.unknown == "miss"
-        self._is_plain = not any(extras)
+        self._is_plain, self._first_miss = not any(extras), ""
         self._tally = np.zeros((TALLIED_LABELS, TALLIED_LABELS), np.int64)
 
     def templates(self) -> dict[str, Any]:
@@ -145,10 +145,11 @@ class LabelTask(Task):
         }
         if self.job.confidence:
             feeds[CONFIDENCE] = Feed(truth == predictions[0], confidence, [chunk[self.job.confidence]])
-        if self.job.unknown == "miss":
-            self.counts["Answers that are no label, counted as misses"] += int(
-                (predictions[0] == NO_LABEL).sum()
-            )
+        if self.job.unknown == "miss" and (missed := predictions[0] == NO_LABEL).any():
+            example = shortened(columns[0].values[int(missed.argmax())].as_py() or "")
+            self._first_miss = self._first_miss or example
+            what = f"Answers that are no label, such as {self._first_miss}, counted as misses"
+            self.counts[what] += int(missed.sum())
         return feeds
 
     def _add_to_tally(self, truth: CodedColumn, predicted: CodedColumn) -> None:
@@ -301,8 +302,9 @@ class MultilabelTask(Task):
         if self.coder.numeric and len(items):
             raise items.refuse(
                 0,
-                "these lists hold numbers; if they are a 0 or 1 for each label, pass --multilabel;"
-                f" if each number is a tag, pass --as-text {column.name!r}",
+                "these lists hold numbers; if they are one-hot, save their argmax instead; if a row may have"
+                " several labels, pass --multilabel for a 0 or 1 per label,"
+                f" or --as-text {column.name!r} if each number is a tag",
             )
         return pa.LargeListArray.from_arrays(starts, pa.array(self.coder.values, pa.string()).take(codes))
 

@@ -500,3 +500,16 @@ def test_the_curves_of_many_slices_get_fewer_bins_and_still_merge(slices, monkey
     assert not fine["notes"] and fine["metrics"]["curves/roc_auc"] == pytest.approx(exact)
     assert run("merge fine coarse -o both").exit_code == 0
     assert report("show both", "--end latest" * ("time" in slices))["count"] == 6_000
+
+
+def test_a_lone_column_with_commas_may_be_one_number_or_two():
+    write("p.txt", "0,2\n0,9\n")
+    write("y.txt", "0\n1\n")
+    command = "p.txt --truth-file y.txt --no-header --score 1"
+    assert "--decimal" in refusal("evaluate", command)
+    assert [values(command, "--decimal", mark)["curves/roc_auc"] for mark in ",."] == [1, 0.5]
+
+
+def test_lists_that_were_printed_into_a_csv_are_pointed_out():
+    pd.DataFrame({"y": [["a", "b"]], "p": [["b", "a"]]}).to_csv("p.csv")
+    assert "JSON or Parquet" in report("evaluate p.csv --truth y --pred p")["notes"][0]

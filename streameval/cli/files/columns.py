@@ -37,7 +37,8 @@ class FileColumn:
 
     def single_values(self) -> pa.Array:
         if pa.types.is_nested(self.values.type):
-            raise self.refuse(0, f"{shortened(str(self.values[0].as_py()))} is not a single value")
+            reason = "is not a single value; only --score, and tags on both sides, take lists"
+            raise self.refuse(0, f"{shortened(str(self.values[0].as_py()))} {reason}")
         return self.values
 
     def decoded(self) -> pa.Array:

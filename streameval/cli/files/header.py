@@ -16,7 +16,7 @@ SEPARATORS = ",\t;|"
 NO_SEPARATOR = "\x1f"  # For a file of one column.
 HEADER_SEARCH = 1_000  # Lines in which the header must start.
 HEADER_HEIGHT = 20  # Lines that a header with line breaks in its names may take.
-_POINT_NUMBER = re.compile(r"-?\d+\.\d+")
+_POINT_NUMBER, _COMMA_NUMBER = re.compile(r"-?\d+\.\d+"), re.compile(r"-?\d+,\d+$")
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,10 @@ def _find_names(top: list[str], request: Request, quotes: bool) -> tuple[list[st
 def _common_separator(top: list[str], request: Request, quotes: bool) -> tuple[str, int]:
     """The separator that splits most lines alike, and their width. Commas come late: they may be decimal."""
     lines = [line for line in top if line.strip()]
+    if request.required == ["1"] and request.wanted["1"] == NUMBERS and all(map(_COMMA_NUMBER.match, lines)):
+        if not request.decimal:
+            raise Failure(f"{lines[0].strip()!r} may be one number or two; pass --decimal , or --decimal .")
+        return (NO_SEPARATOR, 1) if request.decimal == "," else (",", 2)
     # Where one column is asked for, a space may be part of a label, unless a number follows it.
     spaced = request.required not in (["1"], [ONLY_COLUMN]) or all(
         _POINT_NUMBER.search(line) for line in lines
