@@ -60,11 +60,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "Store":  # On first use: most processes need none of what it imports.
         return import_late("streameval.store").Store
+    if name == "Join":
+        return import_late("streameval.join").Join
     if name in codec.kinds:  # A kind that has been added to `kinds/`.
         return codec.kinds[name]
-    if name == "Join":
-        with forks.loading:
-            from streameval.join import Join
-
-        return Join
     raise AttributeError(f"module 'streameval' has no attribute {name!r}")

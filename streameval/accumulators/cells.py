@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streameval import forks
 from streameval.errors import InputError
+from streameval.forks import import_late
 from streameval.inputs.arrays import BFLOAT16, UNREADABLE, Values, convert, library_of, unreadable
 from streameval.inputs.label_values import NotALabel, to_key
 from streameval.inputs.numbers import is_number
@@ -122,6 +122,4 @@ def stack(cells: Sequence[Cell], argument: str) -> Any:
         return [set(cell["tags"]) for cell in cells]
     at, values = ([_arrays([cell[part]])[0] for cell in cells] for part in ("at", "values"))
     parts = np.concatenate(values), np.concatenate(at), np.cumsum([0, *map(len, at)])
-    with forks.loading:
-        from scipy.sparse import csr_array
-    return csr_array(parts, shape=(len(cells), first["width"]))
+    return import_late("scipy.sparse").csr_array(parts, shape=(len(cells), first["width"]))
