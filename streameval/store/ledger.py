@@ -125,7 +125,8 @@ class Ledger:
             chosen = [key for keys in survey.cover.keys.values() for key in keys if key.role != DELETION]
             records = self.records(newest + chosen, survey.listing, known)
             shards |= {key.stem: (key, records[key]) for key in newest if key in records}
-            if all(key in records or key.role == HEARTBEAT for key in newest + chosen):
+            missing = {*newest, *chosen} - records.keys() if len(records) < len(newest) + len(chosen) else ()
+            if all(key.role == HEARTBEAT for key in missing):
                 self._keep(survey, [key for key, _ in shards.values()] + chosen, known)
                 publishers = {
                     stem: {key: records[key] for key in keys if key in records}
@@ -152,7 +153,7 @@ class Ledger:
     ) -> None:
         if kept := self._kept:
             known |= {key: kept[key][1] for key in keys if key in kept and kept[key][0] == times[key]}
-        wanted, damaged = sorted(key for key in keys if key not in known), []
+        wanted, damaged = [key for key in keys if key not in known], []
         for key, value in zip(wanted, self.backend.get(folder, wanted) if wanted else (), strict=True):
             try:
                 if value is not None:
@@ -160,7 +161,9 @@ class Ledger:
             except (ValueError, TypeError, LookupError) as error:
                 damaged.append(f"{unquote(owner_of(key.partition('.')[0]))!r} ({error})")
         if damaged:
-            raise StateError(f"damaged keys in {folder} at {self.backend.location}: {some_of(damaged)}")
+            raise StateError(
+                f"damaged keys in {folder} at {self.backend.location}: {some_of(sorted(damaged))}"
+            )
 
     def _keep(self, survey: Survey, keys: Sequence[Key], known: dict[str, Any]) -> None:
         if self._kept is None:
@@ -178,6 +181,9 @@ class Ledger:
             yield attempt
             time.sleep(random.SystemRandom().uniform(0, min(0.002 * 2**attempt, 1)))
         raise TimeoutError(f"other processes keep changing the keys of {self.name!r}; nothing is lost")
+
+    def has(self, key: Key) -> bool:
+        return self.backend.get(self.writers, [key.text]) != [None]
 
     def put(self, key: Key, record: Record) -> None:
         self.backend.put(self.writers, key.text, record.to_bytes(key.text))

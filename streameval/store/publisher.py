@@ -6,12 +6,10 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
-from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from streameval.accumulators import Accumulator
 from streameval.accumulators.versions import can_merge
@@ -23,7 +21,15 @@ from streameval.store.sender import Sender
 FIRST_WRITE_PATIENCE = 3  # Seconds that `publish` waits for a store that does not answer.
 UPKEEP_EVERY = 600  # Seconds.
 
+Outcome = SimpleQueue[Exception | None]
+
 log = logging.getLogger("streameval.store")
+
+
+class _Peeked(NamedTuple):
+    """New rows that a signal handler could not take, because it had interrupted an update."""
+
+    rows: Accumulator[Any]
 
 
 class Publisher:
@@ -55,8 +61,11 @@ class Publisher:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(6)}"
         template = self._template.empty_copy()
         self._sender = Sender(self._ledger, self.id, template, self._every, announce=announce)
-        self._taken: list[Accumulator[Any]] = []
-        self._tasks: SimpleQueue[tuple[Callable[[], None], SimpleQueue[Exception | None]]] = SimpleQueue()
+        self._taken: list[Any] = []  # Accumulators, and `_Peeked` ones.
+        self._peeked: _Peeked | None = None
+        self._tasks: SimpleQueue[tuple[bool, Outcome]] = (
+            SimpleQueue()
+        )  # Whether to close, and where to reply.
         self._stop: SimpleQueue[None] = SimpleQueue()
         self._tried, self._failing, self._last_upkeep = threading.Event(), False, 0.0
         for name, work in ("sender", self._keep_sending), ("publisher", self._keep_flushing):
@@ -89,8 +98,10 @@ class Publisher:
     def _publish(self, *, closing: bool, patience: float | None = None) -> None:
         if self._sender.finished:
             return
-        outcome: SimpleQueue[Exception | None] = SimpleQueue()
-        self._tasks.put((partial(self._send, None if self._closing else self._take(), closing), outcome))
+        if not self._closing:
+            self._take()
+        outcome: Outcome = SimpleQueue()
+        self._tasks.put((closing, outcome))
         # The sending thread ends once it has finished, perhaps without having seen this task.
         try:
             error = None if self._sender.finished else outcome.get(timeout=patience)
@@ -102,34 +113,36 @@ class Publisher:
         if error:
             raise error
 
-    def _take(self) -> Accumulator[Any] | None:
-        """Hands the new rows over. In a signal handler that interrupted an update, can only return them."""
+    def _take(self) -> None:
         if not can_merge(self._template):
             self._taken.append(self._accumulator.copy())
-            return None
+            return
         try:
             self._unpublished.take(self._taken)
         except RuntimeError:
-            return self._unpublished.peek()
-        return None
+            if not (rows := self._unpublished.peek()).is_empty:
+                self._taken.append(_Peeked(rows))
 
-    def _send(self, untaken: Accumulator[Any] | None, closing: bool) -> None:
-        if not self._closing:  # Later rows are not published, and may repeat `untaken`.
+    def _send(self, closing: bool) -> None:
+        if not self._closing:  # Later rows are not published, and may repeat those that were peeked at.
             while self._taken:
-                self._sender.add(self._taken[0])
+                rows = self._taken[0]
+                self._peeked = rows if isinstance(rows, _Peeked) else None  # Any later rows include them.
+                if not self._peeked:
+                    self._sender.add(rows)
                 del self._taken[0]
-            if untaken is not None and not closing:
-                return self._sender.send_preview(untaken)
-            if untaken is not None:
-                self._sender.add(untaken)
+            if self._peeked and not closing:
+                return self._sender.send_preview(self._peeked.rows)
+            if self._peeked:
+                self._sender.add(self._peeked.rows)
             self._closing = closing
         return self._sender.send(closing=self._closing)
 
     def _keep_sending(self) -> None:
         while not self._sender.finished or not self._tasks.empty():
-            task, outcome = self._tasks.get()
+            closing, outcome = self._tasks.get()
             try:
-                task()
+                self._send(closing)
                 outcome.put(None)
             except Exception as error:
                 outcome.put(error)

@@ -70,7 +70,8 @@ class Sender:
             self._ledger.put(self._heartbeat, self._record(None))
             self._has_heartbeat, self._last_write_at = True, time.time()
         try:
-            self._replace_with_total()
+            if self._number != number:
+                self._replace_with_total()
         except Exception as error:  # The rows are safe, and a later total will replace these keys too.
             self.warnings.append(f"could not tidy its keys: {error}")
 
@@ -145,9 +146,7 @@ class Sender:
         """If our heartbeat has gone, we were taken for dead and folded, or keys were removed."""
         if self._number and self._incremental and time.time() - self._last_write_at > LONG_ABSENCE:
             self._return_after_long_absence()
-        elif self._has_heartbeat and self._ledger.backend.get(
-            self._ledger.writers, [self._heartbeat.text]
-        ) == [None]:
+        elif self._has_heartbeat and not self._ledger.has(self._heartbeat):
             if self._is_folded():
                 self._confirm()
                 self._restart()

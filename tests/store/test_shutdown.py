@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import sys
+import threading
+from unittest.mock import Mock
 
 import pytest
 
@@ -135,3 +137,18 @@ while len(flushes) <= 40:
 print(matrix.compute().count)
 """)
     assert tally(store) == {"a": int(done.stdout)}
+
+
+def test_a_close_in_a_handler_that_is_itself_interrupted_counts_each_row_once(store, monkeypatch):
+    matrix, put, freed = se.ConfusionMatrix(), store._backend.put, threading.Event()
+    publisher = store.publish("m", matrix, every="1h")
+    monkeypatch.setattr(store._backend, "put", lambda *write: freed.wait() and put(*write))
+    with pytest.raises(TimeoutError):
+        publisher._publish(closing=False, patience=0.2)  # The sending thread is now stuck on a write.
+    matrix.update("a", "a")
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(publisher._unpublished, "take", Mock(side_effect=RuntimeError))  # As in mid-update.
+        publisher._close(patience=0)
+    threading.Timer(0.2, freed.set).start()
+    publisher.close()
+    assert tally(store) == {"a": 1}

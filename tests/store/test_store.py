@@ -61,7 +61,7 @@ def keys(store, folder="m.writers"):
 def kill(publisher):
     """Stop it where it is, as `kill -9` would, and free its threads."""
     publisher._sender.finished = True
-    publisher._tasks.put((lambda: None, queue.SimpleQueue()))
+    publisher._tasks.put((False, queue.SimpleQueue()))
 
 
 def eventually(holds):

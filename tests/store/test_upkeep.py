@@ -158,6 +158,33 @@ def test_one_publishers_keys_stay_few(store):
         assert store.read("m", writer=publisher.id) == rows_of("a", 100)
 
 
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        (lambda classes: se.Clustered(se.ConfusionMatrix(classes), buckets=16), {}),
+        (lambda classes: se.Clustered(se.ConfusionMatrix(classes)), {"unit": [5, 5, 6]}),
+        (
+            lambda classes: se.Grouped(se.Window(se.ConfusionMatrix(classes), span="5m", step="1m")),
+            {"group": "g"},
+        ),
+        (lambda classes: se.Collection(b=se.ConfusionMatrix(classes), a=se.ConfusionMatrix()), {}),
+    ],
+)
+def test_increments_add_up_to_the_accumulator_within_wrappers(store, clock, build, options):
+    with store.publish("m", fewer := build(["a", "c"]), every="1h") as publisher:
+        more = build(["a", "b", "c"])
+        for _ in range(20):
+            clock.now += 60
+            for accumulator in fewer, more:
+                accumulator.update(["a", "c", "c"], ["a", "a", "c"], **options)
+            publisher.flush()
+    assert store.read("m") == fewer
+    with store.publish("m", redeployed := more.empty_copy()):
+        redeployed.update(["b"] * 3, ["c"] * 3, **options)
+    store.compact("m")
+    assert store.read("m") == more + redeployed
+
+
 def test_groups_that_come_and_go_never_pass_the_limit_together(store, clock):
     window = se.Window(se.Grouped(se.ConfusionMatrix(2), max_groups=3), span="2m", step="1m")
     with store.publish("m", window, every="1h") as publisher:
