@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streameval.errors import StateError
-from streameval.store.backends import Backend
+from streameval.store.backends import Storage
 from streameval.store.cover import Cover, find_cover
 from streameval.store.keys import DELETION, FOLD, HEARTBEAT, LONGEST, SHARD, Key, escape, owner_of
 from streameval.store.merging import some_of
@@ -51,7 +51,7 @@ class Contents(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, backend: Backend, name: str) -> None:
+    def __init__(self, backend: Storage, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a name in a store is a string, not {type(name).__name__}")
         stem = escape(name)

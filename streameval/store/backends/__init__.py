@@ -9,7 +9,7 @@ from streameval.store.backends.objects import ObjectStore
 from streameval.store.backends.redis import SCHEMES, Redis
 
 
-class Backend(Protocol):
+class Storage(Protocol):
     """Folders and keys arrive as safe ASCII. Failures are `OSError`s; an absent folder is empty."""
 
     location: str  # Fit to show: it holds no password.
@@ -33,7 +33,7 @@ class Backend(Protocol):
     def drop_if_empty(self, folder: str) -> None: ...
 
 
-def open_backend(location: str, options: dict[str, Any]) -> Backend:
+def open_backend(location: str, options: dict[str, Any]) -> Storage:
     scheme, is_url, path = location.partition("://")
     if not is_url or scheme == "file":
         if options:
