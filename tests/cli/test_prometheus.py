@@ -143,7 +143,8 @@ def test_every_kind_and_nesting_is_served(leaf, store):
     assert {name: max(scrape.by("member", "rows", name=name).values()) for name in expected} == expected
     assert {name: entry["count"] for name, entry in client.get("/json").json["names"].items()} == expected
     for name in expected if leaf == "learnt-text" else ["empty 4", "full 4"]:
-        assert f"{expected[name]} row" in client.get("/", query_string={"name": name}).text
+        page = client.get("/", query_string={"name": name}).text
+        assert re.search(f"{expected[name]} (row|sequence)", page)
 
 
 @pytest.mark.parametrize("by_rows", [False, True])

@@ -45,11 +45,12 @@ def assert_fired(scrapes, expected, tmp_path):
     subprocess.run([local.program("promtool"), "test", "rules", tmp_path / "case.yml"], check=True)
 
 
-def fraud(clock, rows, recall, positives=0.02):
-    """A healthy week and two more days. `rows` is of the hour, and `recall` of the hour and the country."""
-    random = np.random.default_rng(
-        1
-    )  # Five names over two days raise a false alarm for about one seed in ten.
+def fraud(clock, rows, recall, positives=0.02, seed=0):
+    """A healthy week and two more days. `rows` is of the hour, and `recall` of the hour and the country.
+
+    Five names over two days raise a false alarm for about one seed in eight. Their rate has tests of its own.
+    """
+    random = np.random.default_rng(seed)
     window = se.Window(se.Grouped(se.ConfusionMatrix(2), by=["country"]), span="14d", step="1h")
     collector, scrapes = Collector(window, span="1h"), []
     for hour in range(-WEEK, WATCHED):
@@ -71,7 +72,7 @@ def test_quiet_nights(clock, tmp_path):
     def rows(hour):
         return 0 if hour % 24 < 3 else 5 if hour % 24 < 7 else 1000
 
-    assert_fired(fraud(clock, rows, lambda hour, _: 0.5), [], tmp_path)
+    assert_fired(fraud(clock, rows, lambda hour, _: 0.5, seed=1), [], tmp_path)
 
 
 def test_recall_halves_while_accuracy_stays(clock, tmp_path):

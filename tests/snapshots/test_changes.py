@@ -169,6 +169,16 @@ def test_estimates_without_labels(name):
     assert {change.group: change.start for change in found if change.group} == {"fr": at(50)}
 
 
+def test_labels_that_come_late(clock, tmp_path):
+    truth, score, time, group = traffic([150] * 40, lambda hour, _: hour >= 30).values()
+    clock.now = at(40 + 24).timestamp()
+    with se.Join(hourly(se.Grouped(matrix())), tmp_path / "labels.db", wait="1d") as join:
+        join.predictions(np.arange(len(truth)), score, time=time, group=group)
+        join.labels(np.arange(len(truth)), truth)
+        found = join.read().series().changes("accuracy")
+    assert [(change.start, change.ended) for change in found if change.group is None] == [(at(30), None)]
+
+
 def test_nothing_to_judge():
     window = hourly(se.Grouped(matrix()))
     assert window.series().changes("recall") == window.series("occupied").changes("recall") == []
