@@ -29,6 +29,8 @@ endef
 	mkdir -p .venv-floors
 	$(PYTHON) .ci/floors.py > .venv-floors/requirements.txt
 	$(call environment,.venv-floors,--editable . --requirement .venv-floors/requirements.txt)
+.venv-nannyml/bench: pyproject.toml
+	$(call environment,.venv-nannyml,--group nannyml)
 .venv-gpu/gpu: pyproject.toml
 	$(call environment,.venv-gpu,--editable . --group gpu)
 
@@ -57,7 +59,7 @@ test-floors: .venv-floors/floors
 	.ci/system-packages
 	.venv-floors/bin/python -m pytest -q tests
 
-bench: .venv-full/bench
+bench: .venv-full/bench .venv-nannyml/bench
 	.ci/system-packages
 	.venv-full/bin/python -m benchmarks $(SECTIONS)
 

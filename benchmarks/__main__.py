@@ -7,7 +7,7 @@ import pkgutil
 import benchmarks
 from benchmarks import harness, report
 
-SUPPORT = {"__main__", "data", "gpu", "harness", "memory", "peers", "report"}
+SUPPORT = {"__main__", "cbpe", "data", "gpu", "harness", "memory", "peers", "report"}
 
 
 def main() -> None:

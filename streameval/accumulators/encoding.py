@@ -176,6 +176,8 @@ class SequenceEncoding(Encoding):
     def _encoder(self, kind: Kind, truth: Any, pred: Any, extras: Extras) -> Encoder:
         if kind.takes_sequences:
             return super()._encoder(kind, truth, pred, extras)
+        if not kind.reads_truth:  # Nothing would tell two tokens from the two scores of one.
+            raise InputError("its rows differ in length: pad them and pass mask=, or join them", "y_pred")
         inner = kind.encoder(*_end_to_end(truth, pred), None)
 
         def explain(truth: Any, pred: Any, row: int, cell: int) -> InputError:

@@ -144,10 +144,11 @@ class _EstimatedKind(Kind):
             lowest = cut(self.threshold, self.scale, pairs.positive_score_type(self.scale))
             settings = _Settings(low, high, lowest, self.positive)
             inner = pairs.of_positive_score(_encode_score, settings, self.scale, log_type)
-        return inner._replace(
-            encode=lambda _, *others: inner.encode(no_truth, *others),
-            explain=lambda _, *others: inner.explain(no_truth, *others),
-        )
+
+        def without_truth(method: Any) -> Any:
+            return lambda _, *others: method(no_truth, *others)
+
+        return inner._replace(encode=without_truth(inner.encode), explain=without_truth(inner.explain))
 
     def _rows_of(self, scores: Shape) -> Shape:
         """A matrix always has a row's scores side by side."""

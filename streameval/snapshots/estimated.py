@@ -142,6 +142,10 @@ class EstimatedSnapshot(ConfusionSnapshot):
             query = query._replace(metric=query.metric._replace(interval=_interval))
         return leaf, query
 
+    def _can_pair(self, query: Query) -> bool:
+        """Leaving units out would not show what the references leave unsure."""
+        return query.metric.name == "selection_rate" and super()._can_pair(query)
+
     def _effective_rows(self, query: Query) -> Any:
         if query.metric.name == "precision" and (position := self._class_of(query)) is not None:
             return self._rows * divide(self._outcomes.predicted[..., position], self._outcomes.total, 0)

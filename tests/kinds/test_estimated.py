@@ -149,6 +149,13 @@ def test_a_small_flawless_reference_promises_no_flawless_model():
     assert 0.6 < e.interval("accuracy").low < 0.87  # Clopper and Pearson give 0.83 for 20 of 20.
 
 
+def test_two_small_references_make_no_sure_difference_between_the_same_scores(random):
+    scores = two_classes(random, 50_000)[1]
+    a, b = (se.evaluate(se.Clustered(fitted(*two_classes(random, 200))), None, scores) for _ in range(2))
+    found = se.compare(a, b, "accuracy")
+    assert abs(found.difference) > 0.005 and found.low < 0 < found.high
+
+
 def test_a_users_metric_has_an_interval(template, random, own_metrics):
     se.metric(se.ConfusionMatrix, name="found")(lambda m: m.select([1]).recall(average="macro"))
     e = se.evaluate(template, None, two_classes(random, 500)[1])
@@ -210,7 +217,7 @@ def test_bad_scores_are_refused(template):
     refuses(template, ["y_pred", "NaN"], None, [0.1, np.nan])
     refuses(template, ["y_pred", "logit"], None, [0.1, 3.0])
     refuses(template, ["y_pred", "3 scores per row"], None, np.full((4, 3), 0.3))
-    refuses(template, ["y_pred"], None, [[0.1], [0.2, 0.8]])
+    refuses(template, ["y_pred", "differ in length"], None, [[0.1], [0.9], []])
     refuses(template, ["y_pred"], None, None)
 
 
