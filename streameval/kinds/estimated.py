@@ -12,10 +12,10 @@ from streameval.errors import show
 from streameval.inputs.labels import Labels
 from streameval.inputs.scores import log_odds
 from streameval.inputs.shapes import Shape
-from streameval.kernels.compiler import Array, helper, simd
+from streameval.kernels.compiler import Array, helper, kernel, simd, uint64
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE, is_positive, is_score
 from streameval.snapshots import CurvesSnapshot, EstimatedSnapshot, Period
-from streameval.snapshots.reference import Reference, columns_of
+from streameval.snapshots.reference import MAX_BINS, Reference, columns_of
 from streameval.state.layout import TableSpec
 from streameval.state.log import Log, LogType
 from streameval.state.score_keys import cut
@@ -24,6 +24,7 @@ from streameval.state.tally import Tally, have_same_rows
 from streameval.state.view import View
 
 MAX_CLASSES = 100  # The table grows with their square.
+_LEVELS = MAX_BINS.bit_length()  # Of a binary search.
 
 
 class Estimated(Accumulator[EstimatedSnapshot]):
@@ -103,6 +104,19 @@ def _encode_scores(_: int, scores: Array, settings: _Settings, log: Any, place: 
     return simd.row_argmax(scores) if valid else BAD_PREDICTION
 
 
+@kernel("bins")
+def _find_bins(scores: Array, edges: Array, bins: Array) -> None:
+    """`np.searchsorted` of each column, without the branches that random scores would mispredict."""
+    for column in range(min(len(edges), len(bins), scores.shape[1])):
+        own, found = edges[column], bins[column]
+        for row in range(min(len(scores), len(found))):
+            score, below = scores[row, column], uint64(0)
+            for level in range(_LEVELS - 1, -1, -1):
+                step = uint64(1) << uint64(level)
+                below += step * uint64(own[below + step - uint64(1)] <= score)
+            found[row] = below
+
+
 class _EstimatedKind(Kind):
     """The predicted classes; and the rows by column of scores, bin and predicted class.
 
@@ -122,6 +136,9 @@ class _EstimatedKind(Kind):
         self.columns, self.bins = reference.weight.shape[1:]
         if self.columns != (1 if self.classes == 2 else self.classes):
             raise ValueError("its reference is of other classes")
+        self.edges = np.full((self.columns, 2**_LEVELS), np.nan)  # No score is at or above the padding.
+        for padded, edges in zip(self.edges, reference.edges, strict=True):
+            padded[: len(edges)] = edges
         settings = {
             "threshold": self.threshold,
             "scores": self.scale,
@@ -132,6 +149,7 @@ class _EstimatedKind(Kind):
         super().__init__("Estimated", labels, settings, tables, has_positive=True)
 
     def encoder(self, truth: Any, pred: Any, mask_shape: Any) -> Encoder:
+        self._bins_of(np.zeros((0, self.columns)))  # So that no read waits for the compiler.
         # Beside other kinds, the truth's shape says what a row is. Alone, the scores stand in for it.
         shape = self._rows_of(pred.shape) if truth.shape == pred.shape else truth.shape
         no_truth, (low, high) = np.broadcast_to(np.int64(0), shape), SCORE_RANGE[self.scale]
@@ -158,17 +176,22 @@ class _EstimatedKind(Kind):
         axis = (-1 if axis is None else axis) % max(len(scores), 1)
         return scores[:axis] + scores[axis + 1 :]
 
+    def _bins_of(self, scores: Array) -> Array:
+        bins = np.empty(scores.shape[::-1], np.int64)
+        _find_bins(scores, self.edges, bins)
+        return bins
+
     def additions(self, log: Log, rows: slice, slots: Slots, weights: Array | None) -> list[Addition]:
         predicted, scores = (array[rows] for array in log.arrays)
         if self.scale == "logit" and self.columns > 1:
             scores = log_odds(scores)
-        cells = np.empty((self.columns, len(predicted)), np.int64)
-        for column, edges in enumerate(self.reference.edges):
-            cells[column] = edges.searchsorted(scores[:, column], "right") + column * self.bins
-        cells = cells * self.classes + predicted  # A skipped row's stay negative.
+        cells = self._bins_of(scores)
+        cells += np.arange(self.columns)[:, None] * self.bins
+        cells *= self.classes
+        cells += predicted  # A skipped row's become negative.
 
         def for_each_column(own: Any) -> Any:
-            return np.tile(own, self.columns) if isinstance(own, np.ndarray) else own
+            return np.tile(own, self.columns) if isinstance(own, np.ndarray) and self.columns > 1 else own
 
         return [
             Addition(predicted, slots, weights),
