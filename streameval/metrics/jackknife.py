@@ -19,6 +19,7 @@ class Spread(NamedTuple):
     freedom: int
     units: float
     rows: float
+    skew: float  # Of the buckets' effects on the value.
 
 
 def spread(left_out: Array, rows: Array, buckets: int | None) -> Spread:
@@ -36,11 +37,12 @@ def spread(left_out: Array, rows: Array, buckets: int | None) -> Spread:
     # The more units there are, the more evenly hashing fills the buckets.
     units = total**2 / max((rows**2).sum() - total**2 / buckets, total) if buckets else even
     error = math.sqrt(squares.sum() * (count - 1) / count)
-    return Spread(error, max(1, int(freedom + 1e-6)), max(units, even), total)
+    skew = float((np.sign(left_out.mean() - left_out) * shares**1.5).sum()) if error else 0.0
+    return Spread(error, max(1, int(freedom + 1e-6)), max(units, even), total, skew)
 
 
 def interval(value: float, found: Spread, possible: tuple[float, float], level: float) -> tuple[float, float]:
-    """On a scale that suits the range: Wilson's between two ends, and the logarithm's beside one."""
+    """On a scale that suits the range: Wilson's between two ends, and one that stretches away from one."""
     (least, most), t = possible, t_quantile(level, found.freedom)
     if math.isfinite(most - least):
         # Korn and Graubard's effective sample size. Few misses cannot show how they cluster, so until there
@@ -50,10 +52,14 @@ def interval(value: float, found: Spread, possible: tuple[float, float], level: 
         rows = 1 / (seen + 1 / found.units / (1 + found.rows * min(share, 1 - share)))
         ends = wilson(np.clip([share - 0.5 / rows, share + 0.5 / rows], 0, 1), rows, t)
         return least + (most - least) * ends[0][0], least + (most - least) * ends[1][1]
-    if math.isfinite(least) and value > least:
-        factor = np.exp(t * found.error / (value - least))
-        return max(value - t * found.error * math.sqrt(factor), least), least + (value - least) * factor
-    return value - t * found.error, value + t * found.error
+    reach = t * found.error
+    stretch = reach**2 / (value - least) if value > least else 0
+    return value - reach - long_tail(found, -1, level), value + reach + stretch + long_tail(found, 1, level)
+
+
+def long_tail(found: Spread, side: float, level: float) -> float:
+    """What the end on this `side` needs beyond Student's t, if the effects lean that way (Johnson, Hall)."""
+    return found.error * max(side * found.skew, 0) * (2 * normal_quantile(level) ** 2 + 1) / 6
 
 
 def margin(found: Spread, width: float, level: float) -> float:

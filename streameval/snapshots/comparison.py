@@ -139,7 +139,11 @@ def _paired(first: _Side, second: _Side, level: float) -> tuple[float, float, fl
         jackknife.margin(spread, width, level),
         jackknife.p_value(max(low, -high), spread, width),
     )
-    return max(low - margin, least - most), min(high + margin, most - least), p_value
+    # Only the end that is further from 0 allows for skew, so that the interval agrees with the p-value.
+    side = np.sign(second.value - first.value)
+    tail = side * jackknife.long_tail(spread, side, level)
+    low, high = low - margin + min(tail, 0), high + margin + max(tail, 0)
+    return max(low, least - most), min(high, most - least), p_value
 
 
 def _independent(first: _Side, second: _Side, level: float) -> tuple[float, float, float] | str:

@@ -55,9 +55,8 @@ def test_values_are_the_plain_ones_through_merges_and_bytes(nest):
         total += count(nest(se.Clustered), rows[500:], unit=UNITS[rows[500:]])
     ours, theirs = (own.compute(end="latest") for own in (total, plain))
     assert ours.to_dict() == pytest.approx(theirs.to_dict())
-    assert total.series(end="latest").to_rows(["count"] * (ours.names()[0] == "count")) == plain.series(
-        end="latest"
-    ).to_rows(["count"] * (ours.names()[0] == "count"))
+    for our_step, their_step in zip(total.series(end="latest"), plain.series(end="latest"), strict=True):
+        assert our_step.to_dict() == pytest.approx(their_step.to_dict())
 
 
 def bucket_of(unit):

@@ -186,3 +186,18 @@ def test_what_would_be_miscounted_is_refused():
 
 if __name__ == "__main__":
     on_two_ranks(sys.argv[1])
+
+
+def test_a_step_gives_units_and_named_groups():
+    def step(y_true, y_pred, **_):
+        rows = torch.arange(len(y_true))
+        return {"y_true": y_true, "y_pred": y_pred, "unit": rows // 2, "group": {"half": rows % 2}}
+
+    template = se.Clustered(se.Grouped(se.ConfusionMatrix(3), by="half"))
+    metrics, model = PooledMetrics(template, names=["gap/accuracy"]), Classifier(step)
+    trainer = lightning.Trainer(callbacks=[metrics], **QUIET)
+    (logged,) = trainer.validate(model, DataLoader(dataset(60), 60), verbose=False)
+    truth, predicted = torch.tensor(list(model.kept["validate", 0, 0].values())).T
+    even, odd = (sk.accuracy_score(truth[half::2], predicted[half::2]) for half in (0, 1))
+    assert logged["val_gap/accuracy"] == close(abs(even - odd), 1e-6)
+    assert list(metrics.totals.values()) == [counted(template, **step(truth, predicted))]

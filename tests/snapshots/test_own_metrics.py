@@ -142,7 +142,7 @@ def test_a_kind_that_cannot_resample_lends_no_other_metrics_interval(kind):
     define(lambda m: m.count / 2, kind, name="half")
     m = counted(kind(), FLAG, SCORE).compute()
     assert m["half"] == 150 and not m.describe("half").has_interval
-    with pytest.raises(ValueError, match="half has no interval"):
+    with pytest.raises(ValueError, match="no interval from rows alone"):
         m.interval("half")
 
 
