@@ -1,6 +1,6 @@
 """Labels that come late.
 
-The reads need a database of ten million rows, which takes about ten minutes and 4 GB of disk to make.
+The reads need a database of ten million rows, which takes about ten minutes and 2 GB of disk to make.
 """
 
 import itertools
