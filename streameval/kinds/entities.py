@@ -284,12 +284,13 @@ class _EntitiesKind(Kind):
         actual, predicted, rule = self._read(truth, pred, log.label_index)
         log.side = max(log.side, power_of_two(len(log.label_index)))
         mask = _mask_of(extras, truth, len(actual.codes))
-        cells, tagged = log.arrays[0][at : at + len(offsets) - 1], np.empty((offsets[-1] + 1, 4), np.int64)
+        narrow = np.int32 if offsets[-1] + len(offsets) < 2**31 else np.int64  # Half the memory to touch.
+        cells, tagged = log.arrays[0][at : at + len(offsets) - 1], np.empty((offsets[-1] + 1, 4), narrow)
         if (size := _find_tagged(*actual, *predicted, rule, mask, offsets, cells, tagged)) < 0:
             if _tag_of(actual.codes[~size], actual.tags) == _NO_TAG:
                 raise self._refusal(truth, ~size, "y_true")
             raise self._refusal(pred, ~size, "y_pred")
-        tagged, (true, found) = tagged[:size], np.empty((2, size, 4), np.int64)
+        tagged, (true, found) = tagged[:size], np.empty((2, size, 4), narrow)
         true = true[: _form_entities(tagged, _TRUE_TAG, true)]
         found = found[: _form_entities(tagged, _PREDICTED_TAG, found)]
         judged = np.empty((2, len(true) + len(found)), np.int64)

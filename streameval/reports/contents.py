@@ -23,6 +23,8 @@ from streameval.snapshots.top_k import TopKSnapshot
 MAX_ROWS = 20
 MAX_COLUMNS = 6
 MAX_STEPS = 200
+MAX_RESAMPLED_CELLS = 20_000  # Occupied cells of a matrix. Its averages' intervals redraw each of them.
+_SHARES = ("accuracy", "coverage")  # Their intervals redraw two sums, however large the matrix.
 PROVISIONAL = "provisional: the labels that come first are a biased sample"
 RATIOS = ("precision", "recall", "f1")
 
@@ -42,7 +44,12 @@ def _any_kind(snapshot: KindSnapshot, rich: bool) -> Iterator[ReportBlock]:
 def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[ReportBlock]:
     threshold = "" if snapshot._threshold is None else f"threshold {snapshot._threshold:.6g}"
     yield _summary(snapshot, _many(len(snapshot.labels), "class", "classes"), _positive(snapshot), threshold)
-    yield _headlines(snapshot, snapshot.headlines(), rich)
+    if rich and snapshot._pairs.size > MAX_RESAMPLED_CELLS:
+        names = snapshot.headlines()
+        yield Headlines([charts.named_value(snapshot, n, 0.95 if n in _SHARES else None) for n in names])
+        yield Note('The other intervals are slow for so large a matrix. For one, call interval("f1_macro").')
+    else:
+        yield _headlines(snapshot, snapshot.headlines(), rich)
     if not snapshot.count or not snapshot.labels:
         return
     if rich or len(snapshot.labels) <= charts.MAX_CLASSES:

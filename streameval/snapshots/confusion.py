@@ -158,6 +158,8 @@ class ConfusionSnapshot(PerClassSnapshot):
             raise ValueError(f"n must be 0 or more, not {n}")
         truth, pred, weight = self._listed_cells()
         wrong = np.flatnonzero((truth != pred) & (weight > 0))
+        if 0 < n < len(wrong):  # Sorting all the mistakes of a vocabulary would be most of its report.
+            wrong = wrong[weight[wrong] >= np.partition(weight[wrong], -n)[-n]]
         top = wrong[np.argsort(-weight[wrong], kind="stable")[:n]]
         return [Confusion(self.labels[truth[i]], self.labels[pred[i]], weight[i].item()) for i in top]
 

@@ -1,5 +1,6 @@
 """What a notebook shows and completes."""
 
+import collections
 import re
 
 import matplotlib.pyplot as plt
@@ -48,3 +49,19 @@ def test_a_reliability_diagram_shows_the_rows_of_each_bin():
     plt.close(ax.figure)
     assert [bar.get_height() / ax.patches[0].get_height() for bar in ax.patches] == close([1, 0.25, 0.0005])
     assert "up to 2,000" in ax.get_xlabel()
+
+
+def test_the_page_of_a_vocabulary_has_its_commonest_mistakes_and_the_quick_interval():
+    truth, guess = np.random.default_rng(0).zipf(1.1, (2, 100_000)) % 50_257
+    m = se.evaluate(se.ConfusionMatrix(50_257), truth, guess)
+    mistakes = collections.Counter(
+        zip(truth[truth != guess].tolist(), guess[truth != guess].tolist(), strict=True)
+    )
+    expected = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:300]
+    assert m.most_confused(300) == [(*pair, count) for pair, count in expected]
+    page = m.to_html()
+    assert (
+        f"{m.interval('accuracy').high:.4f}" in page
+        and page.count("<small>") == 1
+        and "call interval(" in page
+    )
