@@ -134,7 +134,10 @@ class EntitiesSnapshot(PerClassSnapshot):
         return intervals.effective_rows(self._table[..., : MISSED + 1, :].sum((-3, -2)))
 
     def _class_interval(self, query: Query, position: int, level: float) -> tuple[float, float]:
-        return self._redrawn(query, [position], [formula_of(query)], level)
+        (types, outcomes), values = self._entities.take(self._entities.coords[0] == position)
+        classes, entities = Classes([self._classes.labels[position]]), Entries((0 * types, outcomes), values)
+        alone = self._replace(_classes=classes, _entities=entities, _selected=None)  # No other is redrawn.
+        return alone._redrawn(query, [0], [formula_of(query)], level)
 
     def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
         return self._redrawn(query, self._rarest_types(), [formula_of(query)], level)

@@ -23,9 +23,11 @@ from sklearn import metrics as sk
 import streameval as se
 from streameval.accumulators import on_device
 from streameval.inputs import backends, device
-from tests.streams import LEAF, LEAVES, NESTINGS, build, close, counted, draw_rows, fed, figures, named
+from tests.streams import LEAF, LEAVES, NESTINGS, TAGS, build, close, counted, draw_rows, fed, figures, named
 
-NUMERIC = [name for name in LEAVES if name not in ("named", "learnt-text", "learnt-numbers")]
+NUMERIC = [
+    name for name in LEAVES if name not in ("named", "learnt-text", "learnt-numbers", "learnt-entities")
+]
 every_leaf = pytest.mark.parametrize("leaf", [LEAVES[name] for name in NUMERIC], ids=NUMERIC)
 
 
@@ -224,6 +226,11 @@ REDUCED_THERE = {
         changed(TRUTH[0], np.s_[:, 15:], -100),
         changed(LOGITS[0].transpose(1, 2, 0), np.s_[:, 15:], np.nan),
     ),
+    "entities": (
+        partial(se.Entities, dict(enumerate(TAGS)), ignore_index=-100),
+        changed(TRUTH[0], np.s_[:, 15:], -100),
+        changed(LOGITS[0].transpose(1, 2, 0), np.s_[:, 15:], np.nan),
+    ),
     "classes first": (partial(trio, class_axis=0), TRUTH[0], LOGITS[0]),
     "one-hot": (trio_by_pixel, HOT, LOGITS),
     "ids to rank": (partial(trio_by_pixel, IDS), IDS[TRUTH], LOGITS),
@@ -246,6 +253,11 @@ REDUCED_THERE = {
 REFUSED = {
     "NaN in a row": (matrix, ROW_TRUTH, changed(ROW_LOGITS, (3, 2), np.nan)),
     "NaN is no miss": (partial(matrix, unknown="miss"), ROW_TRUTH, changed(ROW_LOGITS, (3, 2), np.nan)),
+    "NaN in a token": (
+        partial(se.Entities, dict(enumerate(TAGS))),
+        TRUTH[1],
+        changed(LOGITS, CELL, np.nan)[1].transpose(1, 2, 0),
+    ),
     "NaN in a pixel": (by_pixel, TRUTH, changed(LOGITS, CELL, np.nan)),
     "NaN to rank": (partial(se.TopK, 2, class_axis=1), TRUTH, changed(LOGITS, CELL, np.nan)),
     "a label too high": (by_pixel, changed(TRUTH, PIXEL, 6), LOGITS),
