@@ -60,8 +60,5 @@ def test_the_page_of_a_vocabulary_has_its_commonest_mistakes_and_the_quick_inter
     expected = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:300]
     assert m.most_confused(300) == [(*pair, count) for pair, count in expected]
     page = m.to_html()
-    assert (
-        f"{m.interval('accuracy').high:.4f}" in page
-        and page.count("<small>") == 1
-        and "call interval(" in page
-    )
+    assert f"{m.interval('accuracy').high:.4f}" in page and "call interval(" in page
+    assert page.count("<small>95%:") == 1
