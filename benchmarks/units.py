@@ -53,9 +53,11 @@ def paired_auc() -> Iterator[Contender]:
 
 def workloads() -> Iterator[Race]:
     matrix = partial(se.ConfusionMatrix, 10)
+    images = tuple(own.reshape(16, 512, 512) for own in data.labels(2**22, 10, np.uint8))
     for what, make, name, batch, batches in (
         ("1M labels", matrix, "accuracy", data.labels(2**20, 10), 1),
         ("1M labels in batches of 1,024", matrix, "accuracy", data.labels(2**20, 10), 1024),
+        ("16 images of 512 × 512", matrix, "accuracy", images, 1),
         ("1M × 10 scores into a matrix", matrix, "accuracy", data.logits(2**20, 10), 1),
         ("1M scores into `Calibration`", se.Calibration, "ece", data.binary(2**20), 1),
         ("1M scores into `Curves`", se.Curves, "roc_auc", data.binary(2**20), 1),
