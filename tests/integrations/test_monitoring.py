@@ -291,22 +291,30 @@ def test_an_outage_of_redis_is_shown_without_its_password(tmp_path):
     assert password not in "".join([*shown, logged])
 
 
-def test_the_drifting_example(page, tmp_path):
-    def accuracies():
-        name = json.loads(get(example, "/json"))["names"].get("digits", {})
-        if len(name.get("writers", ())) < 3 or name["count"] < 500:
-            return None
-        groups = json.loads(get(example, "/json?name=digits"))["groups"]
-        return {group["key"]: group["metrics"]["accuracy"] > 0.8 for group in groups}
+def test_the_drifting_example(page, tmp_path_factory):
+    def alarms():
+        return re.findall(r"Alarm: the (\w+) accuracy of warehouse", printed.read_text())
 
-    port = local.free_port()
-    command = [sys.executable, local.ROOT / "examples/drift.py", "--port", port, "--drift-after", 4]
-    with local.Server(command, port, env=os.environ | {"TMPDIR": str(tmp_path)}) as example:
+    def healthy_scanners(name):
+        groups = json.loads(get(example, f"/json?name={name}"))["groups"]
+        return {group["key"] for group in groups if group["metrics"]["accuracy"] > 0.8}
+
+    port, tmp_path = local.free_port(), tmp_path_factory.mktemp("example")
+    printed = tmp_path_factory.mktemp("output") / "printed"
+    options = "--port", port, "--drift-after", 16, "--label-delay", 5
+    command, environment = (
+        [sys.executable, local.ROOT / "examples/drift.py", *options],
+        {"TMPDIR": str(tmp_path)},
+    )
+    with (
+        printed.open("w") as out,
+        local.Server(command, port, env=os.environ | environment, stdout=out) as example,
+    ):
+        eventually(alarms, ["estimated", "labelled"])
+        for name in "labelled", "estimated":
+            eventually(lambda name=name: healthy_scanners(name), {"front desk", "mail room"})
         page.goto(f"http://127.0.0.1:{port}/")
-        eventually(accuracies, {"front desk": True, "mail room": True, "warehouse": False})
-        expect(page.locator("dd").first).to_contain_text(re.compile(r"^0\.[0-7]"))
-        steps = page.locator("svg").first.locator("circle").all_text_contents()
-        assert max(map(float, steps)) > 0.85
+        expect(page.locator("main")).to_contain_text("the values are estimates")
         expect(page.locator("svg", has_text="warehouse")).to_contain_text(re.compile("warehouse.*mail room"))
     assert example.process.returncode == 0
     assert list(tmp_path.iterdir()) == []
