@@ -124,6 +124,8 @@ class Verbs(RuleBasedStateMachine):
 
     @rule(seed=batches["seed"], spoil=st.sampled_from(["y_true", "sample_weight"]))
     def refuse_a_batch(self, seed, spoil):
+        if spoil == "y_true" and not self.accumulator._plan.needs_truth:
+            spoil = "y_pred"
         batch = self.draw(seed, 9, True)
         batch[spoil] = batch[spoil].astype(object if batch[spoil].dtype.kind == "U" else float)
         batch[spoil][-1] = np.nan
