@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,16 @@ def test_late_imports_keep_forks_waiting():
         if isinstance(node, ast.Import | ast.ImportFrom)
     ]
     assert late == []
+
+
+def test_a_class_name_means_one_thing():
+    names = Counter(
+        node.name
+        for source in PACKAGE.rglob("*.py")
+        for node in ast.parse(source.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, uses in names.items() if uses > 1] == []
 
 
 def modules_after(code, *arguments):

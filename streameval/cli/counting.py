@@ -32,7 +32,7 @@ Converted = TypeVar("Converted")
 
 
 @dataclass
-class Findings:
+class FileResult:
     accumulator: Any
     to_save: Any
     against: Any  # The second model's accumulator, if there is one.
@@ -56,7 +56,7 @@ class Counting:
         }
         return LabelCoder(ignore_case=self._job.ignore_case, as_text=bool(as_text), **options)
 
-    def run(self) -> Findings:
+    def run(self) -> FileResult:
         while True:
             try:
                 return self._count()
@@ -66,7 +66,7 @@ class Counting:
             for coder in (self._coder, *self._group_coders.values()):
                 coder.forget()
 
-    def _count(self) -> Findings:
+    def _count(self) -> FileResult:
         counts: Counter[str] = Counter()
         chunks = self._dataset.chunks(counts, self._progress)
         first = next(chunks, {})
@@ -104,7 +104,7 @@ class Counting:
         whole_states = [
             self._assemble(task, target, span) for target, span in zip(targets, self._spans, strict=True)
         ]
-        return Findings(whole_states[0], whole_states[-1], targets[0].get(AGAINST), rows, skipped, notes)
+        return FileResult(whole_states[0], whole_states[-1], targets[0].get(AGAINST), rows, skipped, notes)
 
     def _coarsened(self, task: Task, target: dict[str, Any]) -> dict[str, Any]:
         for bins in (bins for bins in _FEWER_BINS if not task.max_bins or bins < task.max_bins):

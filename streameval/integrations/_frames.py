@@ -17,7 +17,7 @@ _PRINTED_SCORES = re.compile(
 )
 
 
-class Job:
+class PartitionJob:
     """A template, and the columns that feed each argument of its `update`. It travels to the workers."""
 
     def __init__(self, template: Accumulator, available: Iterable[str] | None, **wanted: Columns | None):

@@ -6,7 +6,7 @@ from typing import Any
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.errors import require
-from streameval.integrations._frames import Columns, Job, merge_as_tree, merge_states
+from streameval.integrations._frames import Columns, PartitionJob, merge_as_tree, merge_states
 
 dask = require("dask", "dask")
 expressions = require("dask.dataframe.dask_expr", "dask")
@@ -44,7 +44,7 @@ def evaluate(
 
     The other arguments name the columns that feed `update`; no other column is read.
     """
-    job = Job(
+    job = PartitionJob(
         accumulator,
         data.columns,
         y_true=y_true,

@@ -7,7 +7,7 @@ import numpy as np
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.errors import require
-from streameval.integrations._frames import Columns, Job, merge_as_tree, merge_states, our_own_errors
+from streameval.integrations._frames import Columns, PartitionJob, merge_as_tree, merge_states, our_own_errors
 
 ray = require("ray", "ray")
 pyarrow = require("pyarrow", "ray")
@@ -29,7 +29,7 @@ def evaluate(
 
     The other arguments name the columns that feed `update`; no other column is read.
     """
-    job = Job(
+    job = PartitionJob(
         accumulator,
         data.columns(fetch_if_missing=False),
         y_true=y_true,
@@ -49,7 +49,7 @@ def evaluate(
     return from_bytes(table["state"][0].as_py())
 
 
-def _count(job: Job, block: Any) -> Any:
+def _count(job: PartitionJob, block: Any) -> Any:
     return _table(job.count([block], _decoded_column))
 
 

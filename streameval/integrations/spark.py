@@ -6,7 +6,7 @@ from typing import Any
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.errors import require
-from streameval.integrations._frames import FAN_IN, Columns, Job, merge_states, our_own_errors
+from streameval.integrations._frames import FAN_IN, Columns, PartitionJob, merge_states, our_own_errors
 
 pyspark = require("pyspark", "spark")
 pyarrow = require("pyarrow", "spark")
@@ -32,7 +32,7 @@ def evaluate(
 
     The other arguments name the columns that feed `update`; no other column is read.
     """
-    job = Job(
+    job = PartitionJob(
         accumulator,
         data.columns,
         y_true=y_true,
@@ -62,7 +62,7 @@ def _plain_column(data: Any, name: str) -> Any:
     return column
 
 
-def _count(job: Job, binary: Any, batches: Iterator[Any]) -> Iterator[Any]:
+def _count(job: PartitionJob, binary: Any, batches: Iterator[Any]) -> Iterator[Any]:
     state = job.count(batch.rename_columns(job.columns) for batch in batches)
     yield from _for_parent(pyspark.TaskContext.get().partitionId(), state, binary).to_batches()
 

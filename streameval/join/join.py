@@ -19,7 +19,7 @@ from streameval.durations import SECOND, to_microseconds, to_text
 from streameval.errors import InputError, MergeError, show
 from streameval.join import arrivals, schema
 from streameval.join.databases import Database, database_at
-from streameval.join.ledger import Ledger, Status
+from streameval.join.ledger import JoinCounts, Status
 from streameval.join.schema import Settings
 from streameval.join.session import Session
 
@@ -137,13 +137,13 @@ class Join:
 
     def status(self) -> Status:
         """How many rows are waiting, labelled, unlabelled, unmatched, expired, too late and refused."""
-        return self._up_to_date(True, Ledger.status)
+        return self._up_to_date(True, JoinCounts.status)
 
     def refused(self, limit: int = 100) -> dict[str, str]:
         """The ids of rows that the template has refused, each with the reason."""
         return self._up_to_date(True, lambda ledger: ledger.refusals(limit))
 
-    def _up_to_date(self, provisional: bool, look: Callable[[Ledger], Result]) -> Result:
+    def _up_to_date(self, provisional: bool, look: Callable[[JoinCounts], Result]) -> Result:
         database, settings, start = self._session.database, self._session.settings, None
 
         def step() -> list[Result]:
@@ -151,7 +151,7 @@ class Join:
             with database.transaction(settings.number, exclusive=True) as now:
                 start = now if start is None else start
                 for own in (False, True)[: 1 + provisional]:
-                    ledger = Ledger(database, settings, own, start, now)
+                    ledger = JoinCounts(database, settings, own, start, now)
                     if not ledger.advance():
                         return []
                 return [look(ledger)]

@@ -63,7 +63,7 @@ class _Row(NamedTuple):
 _Placed = tuple[_Row, int | None]  # With the block that it is in now.
 
 
-class Ledger:
+class JoinCounts:
     """One of a join's two sets of counts, within an exclusive transaction."""
 
     def __init__(
