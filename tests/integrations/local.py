@@ -1,5 +1,7 @@
 """Real servers and engines that stay on this machine's loopback, for tests, examples and benchmarks."""
 
+import atexit
+import functools
 import os
 import re
 import shutil
@@ -159,14 +161,20 @@ def s3_server():
         yield options
 
 
-@contextmanager
+@functools.cache
+def engine_home():
+    """One for the whole process, since Ray remembers the token that it has written there."""
+    home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    atexit.register(home.cleanup)
+    # Without this file Ray asks the clouds' metadata addresses where it is, usage statistics or not.
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    return home.name
+
+
 def engine_environment():
     """The environment in which to start an engine, here or in a child process."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        # Without this file Ray asks the clouds' metadata addresses where it is, usage statistics or not.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        with mock.patch.dict(os.environ, ENVIRONMENT, HOME=home, RAY_TMPDIR=home, PYTHONPATH=str(ROOT)):
-            yield
+    home = engine_home()
+    return mock.patch.dict(os.environ, ENVIRONMENT, HOME=home, RAY_TMPDIR=home, PYTHONPATH=str(ROOT))
 
 
 @contextmanager

@@ -23,9 +23,11 @@ def test_the_recipe_for_logs_too_large_for_a_database(tmp_path, monkeypatch):
     predictions.to_parquet("predictions.parquet")
     labels.to_parquet("labels.parquet")
 
+    # Java outlives a session, and keeps the working folder of the first.
+    code = local.recipe("late-labels.md", "SparkSession").replace('latest("', f'latest("{tmp_path}/')
     recipe = {}
     with local.spark_session():
-        exec(local.recipe("late-labels.md", "SparkSession"), recipe)
+        exec(code, recipe)
 
     table = predictions.groupby("id").last().join(labels.groupby("id")["label"].last()).fillna(0)
     table = table[table["time"] <= recipe["until"]]
