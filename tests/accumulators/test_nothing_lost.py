@@ -132,6 +132,7 @@ def interrupted(work, after):
 
         return hook
 
+    gc.disable()  # If a hook raises in a collector's callback, numba calls the hook that Python has removed.
     try:
         # Only the tracer's calls are all of Python code: numba reports its kernels to the profiler.
         sys.settrace(on("call"))
@@ -142,6 +143,7 @@ def interrupted(work, after):
     finally:
         sys.settrace(None)
         sys.setprofile(None)
+        gc.enable()
     return next(places) > after
 
 

@@ -11,6 +11,7 @@ from scipy import stats
 import streameval as se
 from streameval.cli.gates import Gate
 from streameval.cli.json_text import to_document
+from streameval.integrations._findings import Findings
 from streameval.integrations.prometheus import _of_snapshot
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, TableSnapshot
 from streameval.state.entries import Entries
@@ -77,7 +78,7 @@ def test_reports_plots_gates_json_and_series():
     nested = CollectionSnapshot({"a": GroupedSnapshot(["x"], lambda at: m, lambda: m)})
     assert [Gate(f"near>{limit}").judge(nested).holds for limit in (0.7, 0.8)] == [True, False]
     assert to_document(nested)["groups"][0]["metrics"]["near"] == 0.75
-    samples = list(_of_snapshot(nested, True))
+    samples = list(_of_snapshot(nested, True, Findings(0.0, {}, {}, {})))
     assert ("near", MissesSnapshot.near.__doc__, {"member": "a"}, 0.75) in samples
 
 
