@@ -52,7 +52,8 @@ class Proxy:
     def _forward_replies(self, server, client):
         with server, client:
             while data := server.recv(2**16):
-                client.sendall(data)
+                with suppress(OSError):  # A late "100 Continue" must not cut off a held write.
+                    client.sendall(data)
             client.shutdown(socket.SHUT_RDWR)
 
 
