@@ -290,7 +290,7 @@ _BY_TYPE: dict[type, Converter] = {
     Column: lambda column: column,
 }
 _BY_LIBRARY: dict[str, Converter] = {
-    "jaxlib": _from_other,
+    "jaxlib": lambda array: _from_numpy(np.asarray(array)),
     "list": _from_list,
     "numpy": _from_numpy,
     "pandas": _from_pandas,
