@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import boost_histogram
+import duckdb
 import numpy as np
+import polars as pl
 import pycm
 import river.metrics
 import sklearn.metrics
@@ -68,6 +71,37 @@ def numpy_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> It
             run = partial(count, np.zeros(classes * classes, np.int64), guesses)
             label = f"{reader} and {name}" if reader else name
             yield Contender(label, run, lambda total: total.reshape(classes, classes), "NumPy", adds_up=True)
+
+
+def matrix_counters(
+    truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None
+) -> dict[str, Callable[[], np.ndarray]]:
+    """The specialists' ways to a new matrix. None of them checks its input."""
+    frame = pl.DataFrame({"truth": truth, "predicted": predicted, "weight": 1 if weights is None else weights})
+    database, table = duckdb.connect(), frame.to_arrow()
+    database.register("labels", table)
+    query = f"SELECT truth, predicted, {'count(*)' if weights is None else 'sum(weight)'} FROM labels GROUP BY ALL"
+    amount = pl.len() if weights is None else pl.col("weight").sum()
+
+    def bincount() -> np.ndarray:
+        return np.bincount(truth * classes + predicted, weights, classes**2).reshape(classes, classes)
+
+    def histogram(threads: int | None) -> np.ndarray:
+        axis = boost_histogram.axis.Integer(0, classes, underflow=False, overflow=False)
+        return boost_histogram.Histogram(axis, axis).fill(truth, predicted, weight=weights, threads=threads).view()
+
+    def dense(rows: np.ndarray, columns: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((classes, classes))
+        matrix[rows, columns] = amounts
+        return matrix
+
+    return {
+        "np.bincount": bincount,
+        "boost-histogram": partial(histogram, None),
+        "boost-histogram on all cores": partial(histogram, 0),
+        "Polars": lambda: dense(*map(pl.Series.to_numpy, frame.group_by("truth", "predicted").agg(amount))),
+        "DuckDB": lambda: dense(*database.execute(query).fetchnumpy().values()),
+    }
 
 
 def library_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> list[Contender]:
