@@ -8,7 +8,8 @@ from streameval.snapshots.display import Displayable
 
 class _LazyRenderer:
     def text(self, subject: Displayable) -> str:
-        return _module("text").render(_module("contents").report(subject, False))
+        contents = _module("contents")
+        return _module("text").render(contents.with_full_names(contents.report(subject, False)))
 
     def notebook(self, subject: Displayable) -> str:
         return f"<style>{_module('html').STYLE}</style>{_module('html').fragment(subject)}"

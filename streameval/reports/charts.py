@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from streameval.metrics.arithmetic import divide
-from streameval.reports.blocks import Chart, Heat, Line, LineChart, NamedValue, Ranking, words
-from streameval.snapshots.base import KindSnapshot, Snapshot
+from streameval.reports.blocks import Chart, Heat, Line, LineChart, NamedValue, Ranking
+from streameval.reports.names import Name, class_names, distinct, group_names, words
+from streameval.reports.timeline import over_time
+from streameval.reports.values import caveats, named_value
+from streameval.snapshots.base import KindSnapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.comparison import Comparisons
 from streameval.snapshots.confusion import ConfusionSnapshot
@@ -18,7 +20,6 @@ from streameval.snapshots.curves import CurvesSnapshot
 from streameval.snapshots.entities import EntitiesSnapshot
 from streameval.snapshots.multilabel import MultilabelSnapshot
 from streameval.snapshots.nested import GroupedSnapshot, Ranked
-from streameval.snapshots.rows import tabulate
 from streameval.snapshots.series import Series
 from streameval.snapshots.top_k import TopKSnapshot
 from streameval.state.classes import Label
@@ -29,19 +30,6 @@ MAX_CURVES = 6
 MAX_POINTS = 1000
 
 
-def named_value(snapshot: Snapshot, name: str, level: float | None = 0.95) -> NamedValue:
-    if level is None or not snapshot.describe(name).has_interval:
-        return NamedValue(words(name), snapshot.value(name))
-    return NamedValue(words(name), snapshot.value(name), *snapshot.interval(name, level=level))
-
-
-def _if_estimated(snapshots: Sequence[Snapshot], names: Sequence[str]) -> str:
-    """For a title, since a picture may be shown without its report."""
-    return ", estimated" * any(
-        one.estimated and one._find(name)[0].estimated for one in snapshots for name in names
-    )
-
-
 @singledispatch
 def chart(subject: object, *args: Any) -> Chart:
     """What `plot()` draws. A kind may register its own."""
@@ -50,21 +38,21 @@ def chart(subject: object, *args: Any) -> Chart:
 
 @chart.register
 def headline_values(snapshot: KindSnapshot) -> Ranking:
-    return Ranking("Metrics", "value", [named_value(snapshot, name) for name in snapshot.headlines()])
+    values = [named_value(snapshot, name) for name in snapshot.headlines()]
+    return Ranking("Metrics" + caveats(snapshot), "value", values)
 
 
 @chart.register
 def heat(snapshot: ConfusionSnapshot, n: int = MAX_CLASSES) -> Heat:
     """The whole matrix, or the classes of the commonest mistakes, with each pair side by side."""
-    title, labels = "Confusion matrix", snapshot.labels
+    title, whole, labels = "Confusion matrix", snapshot, snapshot.labels
     if len(labels) > n:
         mistaken = [label for mistake in snapshot.most_confused(n * n) for label in mistake[:2]]
         commonest = np.argsort(-snapshot.support(average=None), kind="stable")[:n]
         snapshot = snapshot.select(list(dict.fromkeys(mistaken + [labels[i] for i in commonest]))[:n])
         title = f"The {n} most confused of {len(labels):,} classes"
     shares = np.nan_to_num(snapshot.normalized("true"))
-    title += ", estimated" * snapshot.estimated
-    return Heat(title, [words(label, 28) for label in snapshot.labels], snapshot.matrix, shares)
+    return Heat(title + caveats(whole), class_names(whole, snapshot.labels), snapshot.matrix, shares)
 
 
 def weakest(values: Array, n: int) -> list[int]:
@@ -88,8 +76,11 @@ def labels_ranked(
     )
     merit = merit * (-1 if declared.direction == "lower" else 1)
     labels = [snapshot.labels[i] for i in np.argsort(merit, kind="stable")[:n]]
-    values = [named_value(snapshot, f"{name}/{label}")._replace(name=words(label, 28)) for label in labels]
-    return Ranking(_ranking_title(len(labels), len(merit), "labels"), name, values)
+    values = [
+        named_value(snapshot, f"{name}/{label.key}")._replace(name=label)
+        for label in class_names(snapshot, labels)
+    ]
+    return Ranking(_ranking_title(len(labels), len(merit), "labels") + caveats(snapshot), name, values)
 
 
 def notable_groups(snapshot: GroupedSnapshot, n: int) -> tuple[list[Ranked], str]:
@@ -105,17 +96,14 @@ def notable_groups(snapshot: GroupedSnapshot, n: int) -> tuple[list[Ranked], str
 def groups_ranked(snapshot: GroupedSnapshot, name: str | None = None, n: int = MAX_CLASSES) -> Ranking:
     groups, order = (snapshot.worst(name, n), "worst") if name else notable_groups(snapshot, n)
     name = name or snapshot.headlines()[0]
+    names = group_names(snapshot, [ranked.group for ranked in groups])
     values = [
-        named_value(snapshot[group], name)._replace(name=f"{key_text(snapshot, group, 28)} ({count:,})")
-        for group, _, count in groups
+        named_value(snapshot[group], name)._replace(name=shown, rows=count)
+        for (group, _, count), shown in zip(groups, names, strict=True)
     ]
     things = "groups" + (f" by {words(', '.join(snapshot.key_names))}" if snapshot.key_names else "")
-    title = _ranking_title(len(values), len(snapshot), things, order) + " (rows)"
-    return Ranking(title, words(name) + _if_estimated([snapshot], [name]), values)
-
-
-def key_text(snapshot: GroupedSnapshot, key: Any, limit: int) -> str:
-    return words(", ".join(map(str, key)) if len(snapshot.key_names) > 1 else key, limit)
+    title = _ranking_title(len(values), len(snapshot), things, order)
+    return Ranking(title, words(name) + caveats(snapshot, [name]), values)
 
 
 def _ranking_title(shown: int, total: int, things: str, order: str = "worst") -> str:
@@ -126,16 +114,19 @@ def _ranking_title(shown: int, total: int, things: str, order: str = "worst") ->
 
 @chart.register
 def differences(table: Comparisons) -> Ranking:
-    values = [NamedValue(words(one.name), one.difference, one.low, one.high) for one in table.values()]
+    values = [
+        NamedValue(name, one.difference, one.low, one.high)
+        for name, one in zip(distinct(table, limit=48), table.values(), strict=True)
+    ]
     return Ranking(f"Differences, with {100 * table.level:g}% intervals", "b - a", values, from_zero=True)
 
 
 @chart.register
 def top_k(snapshot: TopKSnapshot) -> LineChart:
     ranks = np.unique(np.geomspace(1, snapshot.k, 100).round().astype(int))
-    values = np.array([named_value(snapshot, f"top{k}_accuracy")[1:] for k in ranks])
+    values = np.array([named_value(snapshot, f"top{k}_accuracy")[1:4] for k in ranks])
     line = Line("", ranks, values[:, 0], values[:, 1:])
-    return LineChart("Top-k accuracy", "k", "accuracy", [line], dots=len(ranks) < 30)
+    return LineChart("Top-k accuracy" + caveats(snapshot), "k", "accuracy", [line], dots=len(ranks) < 30)
 
 
 @chart.register
@@ -144,15 +135,20 @@ def reliability(snapshot: CalibrationSnapshot) -> LineChart:
     line = Line(f"ECE {snapshot.ece():.3f}", curve.prob_pred, curve.prob_true, rows=curve[2])
     x_label = "predicted probability" if len(snapshot.labels) == 2 else "probability of the top class"
     x_label += f" (bars: rows, up to {curve[2].max():,})" if len(curve[2]) else ""
-    return LineChart("Reliability", x_label, "share that came true", [line], True, diagonal=True, dots=True)
+    title, y_label = "Reliability" + caveats(snapshot), "share that came true"
+    return LineChart(title, x_label, y_label, [line], unit=True, diagonal=True, dots=True, bars=True)
 
 
 @chart.register
 def curves(
-    snapshot: CurvesSnapshot, kind: str = "roc", label: Label | Iterable[Label] | None = None
+    snapshot: CurvesSnapshot,
+    kind: str = "roc",
+    label: Label | Iterable[Label] | None = None,
+    at: float | None = None,
 ) -> LineChart:
+    """A ring marks where the threshold is `at`."""
     if kind == "threshold":
-        return _against_threshold(snapshot, label)
+        return _against_threshold(snapshot, label, at)
     if kind not in ("roc", "pr"):
         raise ValueError(f"kind must be 'roc', 'pr' or 'threshold', not {kind!r}")
     title, score = ("ROC", snapshot.roc_auc) if kind == "roc" else ("PR", snapshot.average_precision)
@@ -166,59 +162,54 @@ def curves(
     lines = []
     for one in labels:
         if kind == "roc":
-            x, y = _thinned(*snapshot.roc_curve(label=one)[:2])
+            x, y, thresholds = _thinned_curve(*snapshot.roc_curve(label=one))
         else:
-            y, x = _thinned(*snapshot.pr_curve(label=one)[:2])
-            x, y = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1]  # Steps, whose area is average precision.
-        prefix = "" if one is None else f"{_name(snapshot, one)}: "
-        lines.append(Line(f"{prefix}{'AUC' if kind == 'roc' else 'AP'} {score(label=one):.3f}", x, y))
+            y, x, thresholds = _thinned_curve(*snapshot.pr_curve(label=one))
+            # Steps, whose area is average precision.
+            x, y, thresholds = np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1], np.repeat(thresholds, 2)[:-1]
+        legend = f"{'AUC' if kind == 'roc' else 'AP'} {score(label=one):.3f}".replace("nan", "undefined")
+        if one is not None:
+            name = _name(snapshot, one)
+            legend = Name(f"{name}: {legend}", f"{name.full}: {legend}", name.kind, name.key)
+        lines.append(Line(legend, x, y, thresholds=thresholds))
+    cuts = [] if at is None else [snapshot.at(at, label=one) for one in labels]
+    rings = [(cut.fpr(), cut.recall()) if kind == "roc" else (cut.recall(), cut.precision()) for cut in cuts]
     axes = ("false positive rate", "true positive rate") if kind == "roc" else ("recall", "precision")
-    return LineChart(title, *axes, lines, unit=True, diagonal=kind == "roc")
+    return LineChart(title + caveats(snapshot), *axes, lines, unit=True, diagonal=kind == "roc", rings=rings)
 
 
-def _against_threshold(snapshot: CurvesSnapshot, label: Any) -> LineChart:
+def _against_threshold(snapshot: CurvesSnapshot, label: Any, at: float | None) -> LineChart:
     precision, recall, thresholds = snapshot.pr_curve(label=label)
     finite = np.flatnonzero(np.isfinite(thresholds))
-    thresholds, precision, recall = _thinned(thresholds[finite], precision[finite], recall[finite])
+    kept = finite[_kept(thresholds[finite], precision[finite], recall[finite])]
+    thresholds, precision, recall = thresholds[kept], precision[kept], recall[kept]
     x = np.repeat(thresholds, 2)[:-1]  # Between two scores, the counts are those of the higher.
     lines = [Line(name, x, np.repeat(y, 2)[1:]) for name, y in (("precision", precision), ("recall", recall))]
     title = "Precision and recall" + ("" if label is None else f" of {_name(snapshot, label)}")
-    return LineChart(title, "threshold", "", lines, unit=True)
+    rings = []
+    if at is not None:
+        cut = snapshot.at(at, label=label)
+        rings = [(at, cut.precision()), (at, cut.recall())]
+    return LineChart(title + caveats(snapshot), "threshold", "", lines, unit=True, rings=rings)
 
 
-def _name(snapshot: CurvesSnapshot, label: Label) -> str:
-    return words(snapshot.labels[snapshot._position(label)], 28)
+def _name(snapshot: CurvesSnapshot, label: Label) -> Name:
+    return class_names(snapshot, [snapshot.labels[snapshot._position(label)]])[0]
 
 
-def _thinned(*columns: Array) -> list[Array]:
-    """Points evenly spaced along a curve, and those just before them, so that jumps stay sharp."""
+def _thinned_curve(first: Array, second: Array, thresholds: Array) -> list[Array]:
+    kept = _kept(first, second)
+    return [first[kept], second[kept], np.r_[thresholds, math.nan][kept]]  # PR ends with no threshold.
+
+
+def _kept(*columns: Array) -> Array:
+    """The positions of points evenly spaced along a curve, and of those just before: jumps stay sharp."""
     if len(columns[0]) <= MAX_POINTS:
-        return list(columns)
+        return np.arange(len(columns[0]))
     steps = [np.abs(np.diff(np.nan_to_num(column) / 2)) for column in columns]
     length = np.r_[0, np.cumsum(sum(divide(step, step.sum(keepdims=True), 0) for step in steps))]
     marks = np.searchsorted(length, np.linspace(0, length[-1], MAX_POINTS // 2))
-    kept = np.unique(np.r_[marks, np.maximum(marks - 1, 0), len(length) - 1])
-    return [column[kept] for column in columns]
+    return np.unique(np.r_[marks, np.maximum(marks - 1, 0), len(length) - 1])
 
 
-@chart.register
-def over_time(
-    series: Series, name: str | Iterable[str] | None = None, level: float | None = 0.95
-) -> LineChart:
-    steps = list(series)
-    if name is None:
-        name = steps[-1].headlines()[0] if steps else ()
-    names = [name] if isinstance(name, str) else list(name)
-    times = any(isinstance(step.start, datetime) for step in steps)
-    x = np.array([step.start.timestamp() if times else step.start for step in steps], float)
-    lines = []
-    for one in names:
-        rows = tabulate(steps, [one], level)
-        table = np.array([[row.get(one + end, math.nan) for end in ("", "_low", "_high")] for row in rows])
-        table = table.reshape(-1, 3).astype(float)
-        legend = words(one) if len(names) > 1 else ""
-        lines.append(Line(legend, x, table[:, 0], table[:, 1:]))
-    banded = any(line.band is not None and np.isfinite(line.band).any() for line in lines)
-    title = words(", ".join(names), 60) + _if_estimated(steps[-1:], names)
-    title += f", with {100 * level:g}% interval" if level and banded else ""
-    return LineChart(title, "time (UTC)" if times else "row", "", lines, dots=len(steps) <= 100, times=times)
+chart.register(Series, over_time)

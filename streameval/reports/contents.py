@@ -1,12 +1,26 @@
 """What each report says, whatever draws it. A `rich` one adds intervals and charts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import singledispatch
 from typing import Any
 
 from streameval.reports import charts
-from streameval.reports.blocks import DataTable, Heading, Headlines, Note, ReportBlock, amount, cell, words
+from streameval.reports.blocks import (
+    DataTable,
+    Facts,
+    Heading,
+    Headlines,
+    Heat,
+    Note,
+    Ranking,
+    ReportBlock,
+    amount,
+    cell,
+    many,
+)
+from streameval.reports.names import Name, class_names, distinct, group_names, one_line, words
+from streameval.reports.values import has_slow_interval, named_value
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
 from streameval.snapshots.comparison import Comparisons
@@ -22,9 +36,6 @@ from streameval.snapshots.top_k import TopKSnapshot
 
 MAX_ROWS = 20
 MAX_COLUMNS = 6
-MAX_STEPS = 200
-MAX_RESAMPLED_CELLS = 20_000  # Occupied cells of a matrix. Its averages' intervals redraw each of them.
-_SHARES = ("accuracy", "coverage")  # Their intervals redraw two sums, however large the matrix.
 PROVISIONAL = "provisional: the labels that come first are a biased sample"
 RATIOS = ("precision", "recall", "f1")
 
@@ -34,36 +45,55 @@ def report(subject: object, rich: bool) -> Iterator[ReportBlock]:
     raise TypeError(f"there is no report of {type(subject).__name__}")
 
 
+def with_full_names(blocks: Iterable[ReportBlock]) -> Iterator[ReportBlock]:
+    """The blocks, and then the full text of each name that they shorten, since paper has no tooltips."""
+    shortened: dict[str, str] = {}
+    for block in blocks:
+        yield block
+        shortened |= {
+            name: name.full for name in _names_in(block) if isinstance(name, Name) and name.full != name
+        }
+    if shortened:
+        yield Facts(list(shortened.items()), "Shortened names")
+
+
+def _names_in(block: ReportBlock) -> Iterable[object]:
+    match block:
+        case DataTable(_, header, rows):
+            return [*header, *(value for row in rows for value in row)]
+        case Heat(labels=labels):
+            return labels
+        case Ranking(values=values) | Headlines(values):
+            return [item.name for item in values]
+    return ()
+
+
 @report.register
 def _any_kind(snapshot: KindSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    yield _summary(snapshot)
-    yield _headlines(snapshot, snapshot.headlines(), rich)
+    yield summary(snapshot)
+    yield from headlines(snapshot, snapshot.headlines(), rich)
 
 
 @report.register
 def _confusion(snapshot: ConfusionSnapshot, rich: bool) -> Iterator[ReportBlock]:
     threshold = "" if snapshot._threshold is None else f"threshold {snapshot._threshold:.6g}"
-    yield _summary(snapshot, _many(len(snapshot.labels), "class", "classes"), _positive(snapshot), threshold)
-    if rich and snapshot._pairs.size > MAX_RESAMPLED_CELLS:
-        names = snapshot.headlines()
-        yield Headlines([charts.named_value(snapshot, n, 0.95 if n in _SHARES else None) for n in names])
-        yield Note('The other intervals are slow for so large a matrix. For one, call interval("f1_macro").')
-    else:
-        yield _headlines(snapshot, snapshot.headlines(), rich)
+    yield summary(snapshot, many(len(snapshot.labels), "class", "classes"), _positive(snapshot), threshold)
+    yield from headlines(snapshot, snapshot.headlines(), rich)
     if not snapshot.count or not snapshot.labels:
         return
     if rich or len(snapshot.labels) <= charts.MAX_CLASSES:
         yield charts.heat(snapshot)
     if len(snapshot.labels) > charts.MAX_CLASSES and (mistakes := snapshot.most_confused(10)):
-        rows = [(words(true), words(predicted), amount(count)) for true, predicted, count in mistakes]
+        names = class_names(snapshot, [label for mistake in mistakes for label in mistake[:2]])
+        rows = list(zip(names[::2], names[1::2], (amount(count) for *_, count in mistakes), strict=True))
         yield DataTable("Commonest mistakes", ("true", "predicted", "count"), rows)
     yield _per_class(snapshot, "class", "classes")
 
 
 @report.register
 def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    yield _summary(snapshot, _many(len(snapshot.labels), "label", "labels"))
-    yield _headlines(snapshot, snapshot.headlines(), rich)
+    yield summary(snapshot, many(len(snapshot.labels), "label", "labels"))
+    yield from headlines(snapshot, snapshot.headlines(), rich)
     if snapshot.count:
         if rich:
             yield charts.labels_ranked(snapshot)
@@ -72,9 +102,9 @@ def _multilabel(snapshot: MultilabelSnapshot, rich: bool) -> Iterator[ReportBloc
 
 @report.register
 def _entities(snapshot: EntitiesSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    types = _many(len(snapshot.labels), "entity type", "entity types")
-    yield _summary(snapshot, types, snapshot.scheme or "", rows=("sequence", "sequences"))
-    yield _headlines(snapshot, snapshot.headlines(), rich)
+    types = many(len(snapshot.labels), "entity type", "entity types")
+    yield summary(snapshot, types, snapshot.scheme or "", rows=("sequence", "sequences"))
+    yield from headlines(snapshot, snapshot.headlines(), rich)
     if not snapshot.count or not snapshot.labels:
         return
     if rich:
@@ -82,7 +112,9 @@ def _entities(snapshot: EntitiesSnapshot, rich: bool) -> Iterator[ReportBlock]:
     yield _per_class(snapshot, "type", "types")
     columns = [getattr(snapshot, name)(average=None) for name in ERRORS]
     shown = charts.weakest(-(snapshot.fn(average=None) + snapshot.invented(average=None)), MAX_ROWS)
-    rows = [(words(snapshot.labels[i]), *(amount(column[i]) for column in columns)) for i in shown]
+    rows: list[Sequence[Any]] = [
+        (name, *(amount(column[i]) for column in columns)) for i, name in _named(snapshot, shown)
+    ]
     rows.append(("(all)", *(amount(column.sum()) for column in columns)))
     title = "Errors" if len(shown) == len(snapshot.labels) else f"The {len(shown)} types with the most errors"
     yield DataTable(title, ("type", *(name.replace("_", " ") for name in ERRORS)), rows)
@@ -90,14 +122,14 @@ def _entities(snapshot: EntitiesSnapshot, rich: bool) -> Iterator[ReportBlock]:
 
 @report.register
 def _top_k(snapshot: TopKSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    yield _summary(snapshot)
-    yield _headlines(snapshot, snapshot.names()[1:], rich)
+    yield summary(snapshot)
+    yield from headlines(snapshot, snapshot.names()[1:], rich)
 
 
 @report.register
 def _calibration(snapshot: CalibrationSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    yield _summary(snapshot, _many(snapshot.bins, "bin", "bins"))
-    yield _headlines(snapshot, snapshot.names()[1:], rich)
+    yield summary(snapshot, many(snapshot.bins, "bin", "bins"))
+    yield from headlines(snapshot, snapshot.names()[1:], rich)
     if snapshot.count and rich:
         yield charts.reliability(snapshot)
     observed, predicted, rows = (column.tolist() for column in snapshot.reliability_curve())
@@ -109,11 +141,11 @@ def _calibration(snapshot: CalibrationSnapshot, rich: bool) -> Iterator[ReportBl
 
 @report.register
 def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    classes = _many(
+    classes = many(
         len(snapshot.labels), *(("label", "labels") if snapshot.multilabel else ("class", "classes"))
     )
-    yield _summary(snapshot, classes, "exact" if snapshot.exact else "scores binned")
-    yield _headlines(snapshot, snapshot.headlines(), rich)
+    yield summary(snapshot, classes, "exact" if snapshot.exact else "scores binned")
+    yield from headlines(snapshot, snapshot.headlines(), rich)
     if not snapshot.count:
         return
     if not snapshot.exact:
@@ -126,7 +158,7 @@ def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[ReportBlock]:
         names = ("roc_auc", "average_precision", "ks")
         columns = [getattr(snapshot, name)(average=None) for name in names]
         shown = charts.weakest(columns[0], MAX_ROWS)
-        rows = [(words(snapshot.labels[i]), *(column[i].item() for column in columns)) for i in shown]
+        rows = [(name, *(column[i].item() for column in columns)) for i, name in _named(snapshot, shown)]
         yield DataTable(
             _lowest(len(shown), len(snapshot.labels), "classes", "roc_auc"), ("class", *names), rows
         )
@@ -134,7 +166,7 @@ def _curves(snapshot: CurvesSnapshot, rich: bool) -> Iterator[ReportBlock]:
 
 @report.register
 def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
-    yield _summary(snapshot, _many(len(snapshot), "group", "groups"))
+    yield summary(snapshot, many(len(snapshot), "group", "groups"))
     if len(snapshot):
         names = snapshot.headlines()[:MAX_COLUMNS]
         keys, title = list(snapshot), "Groups"
@@ -145,7 +177,7 @@ def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
         if rich:
             yield charts.groups_ranked(snapshot, None, 10)
         what, shown = words(", ".join(snapshot.key_names) or "group"), [snapshot[key] for key in keys]
-        yield _compared(title, what, [charts.key_text(snapshot, key, 48) for key in keys], shown, names)
+        yield _compared(title, what, group_names(snapshot, keys), shown, names)
     yield Heading("All groups")
     yield from report(snapshot.total, rich)
 
@@ -153,7 +185,7 @@ def _grouped(snapshot: GroupedSnapshot, rich: bool) -> Iterator[ReportBlock]:
 @report.register
 def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[ReportBlock]:
     for member in walk(snapshot, totals=False):
-        title = " / ".join(map(words, member.path))
+        title = " / ".join(map(one_line, member.path))
         yield Heading(title)
         for block in report(member.snapshot, rich):
             yield Heading(f"{title} / {block.text}") if isinstance(block, Heading) else block
@@ -161,18 +193,16 @@ def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[ReportBloc
 
 @report.register
 def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
-    cropped = f"; the charts show the last {MAX_STEPS}" if rich and len(series) > MAX_STEPS else ""
-    yield Note(_many(len(series), "step", "steps") + cropped + _estimated(series))
+    yield Note(many(len(series), "step", "steps") + _estimated(series))
     if len(series):
         steps = list(series[-MAX_ROWS:])
         if steps[-1].provisional:
             yield Note(f"These values are {PROVISIONAL}.")
         names = steps[-1].headlines()[:MAX_COLUMNS]
         if rich:
-            recent = series[-MAX_STEPS:]
-            yield from (charts.over_time(recent, name) for name in names)
+            yield from (charts.over_time(series, name) for name in names)
         title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
-        yield _compared(title, "start", [cell(step.start) for step in steps], steps, names)
+        yield _compared(title, "start", [step.start for step in steps], steps, names)
 
 
 @report.register
@@ -197,14 +227,14 @@ def _chance(p_value: float) -> str:
     return "<0.0001" if p_value < 1e-4 else f"{p_value:.4f}"
 
 
-def _summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "rows")) -> Note:
+def summary(snapshot: Snapshot, *facts: str, rows: tuple[str, str] = ("row", "rows")) -> Note:
     period = ""
     if snapshot.start is not None:
         period = f"{cell(snapshot.start)} to {cell(snapshot.end)}"
         period = f"{period} UTC" if isinstance(snapshot.start, datetime) else f"rows {period}"
     expired = f"{snapshot.expired:,} expired" if snapshot.expired else ""
     mark = PROVISIONAL if snapshot.provisional else ""
-    told = filter(None, [_many(snapshot.count, *rows), *facts, period, expired, mark])
+    told = filter(None, [many(snapshot.count, *rows), *facts, period, expired, mark])
     return Note(", ".join(told) + _estimated(snapshot))
 
 
@@ -217,20 +247,27 @@ def _estimated(subject: Snapshot | Series) -> str:
     return f"; the values{members} are estimates, without labels"
 
 
-def _many(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
-
-
 def _positive(snapshot: PerClassSnapshot) -> str:
     return "" if snapshot.pos_label is None else f"positive class {words(snapshot.pos_label)}"
 
 
-def _headlines(snapshot: Snapshot, names: Sequence[str], rich: bool) -> Headlines:
-    return Headlines([charts.named_value(snapshot, name, 0.95 if rich else None) for name in names])
+def headlines(snapshot: Snapshot, names: Sequence[str], rich: bool) -> Iterator[ReportBlock]:
+    if not snapshot.count:
+        return
+    yield Headlines([named_value(snapshot, name, 0.95 if rich else None) for name in names])
+    if rich and (slow := [name for name in names if has_slow_interval(snapshot, name)]):
+        yield Note(
+            f'The other intervals are slow for so large a matrix. For one, call interval("{slow[0]}").'
+        )
 
 
 def _lowest(shown: int, total: int, things: str, name: str) -> str:
     return things.title() if shown == total else f"The {shown} of {total:,} {things} with the lowest {name}"
+
+
+def _named(snapshot: Any, positions: Sequence[int]) -> Iterator[tuple[int, Name]]:
+    labels = snapshot.labels
+    return zip(positions, class_names(snapshot, [labels[i] for i in positions]), strict=True)
 
 
 def _per_class(snapshot: PerClassSnapshot, one: str, several: str) -> DataTable:
@@ -238,8 +275,8 @@ def _per_class(snapshot: PerClassSnapshot, one: str, several: str) -> DataTable:
     support = snapshot.support(average=None)
     shown = charts.weakest(columns[-1], MAX_ROWS)
     rows: list[Sequence[Any]] = [
-        (words(snapshot.labels[i]), *(column[i].item() for column in columns), amount(support[i]))
-        for i in shown
+        (name, *(column[i].item() for column in columns), amount(support[i]))
+        for i, name in _named(snapshot, shown)
     ]
     total = amount(snapshot.support(average="micro"))
     for average in "macro", "weighted":
@@ -248,7 +285,7 @@ def _per_class(snapshot: PerClassSnapshot, one: str, several: str) -> DataTable:
 
 
 def _compared(
-    title: str, what: str, keys: list[str], snapshots: list[Snapshot], names: list[str]
+    title: str, what: str, keys: Sequence[Any], snapshots: list[Snapshot], names: list[str]
 ) -> DataTable:
     rows = [(key, *row.values()) for key, row in zip(keys, tabulate(snapshots, names), strict=True)]
-    return DataTable(title, (what, "rows", *(words(name) for name in names)), rows)
+    return DataTable(title, (what, "rows", *distinct(names, limit=48)), rows)

@@ -1,57 +1,44 @@
 """Reports as HTML with inline SVG: no scripts, nothing fetched, and no matplotlib."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 
 from streameval.reports import charts, contents, svg
 from streameval.reports.blocks import (
+    DARK_SHARE,
     DataTable,
+    Facts,
     Heading,
     Headlines,
     Heat,
     LineChart,
     NamedValue,
     Note,
+    Notice,
     Ranking,
     ReportBlock,
     amount,
     cell,
-    words,
+    text_width,
 )
+from streameval.reports.names import Name, words
+from streameval.reports.style import PAGE_STYLE, STYLE
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.series import Series
 
-# Text takes the page's colour and lines are translucent, so it suits light and dark notebooks.
-STYLE = """
-.streameval{font:14px/1.4 system-ui,sans-serif;display:flex;flex-wrap:wrap;gap:18px 36px;
- align-items:flex-start;font-variant-numeric:tabular-nums;margin-bottom:18px}
-.streameval>h3,.streameval>p,.streameval>dl{flex:0 0 100%;margin:0}
-.streameval>h3{border-top:1px solid #8884;padding-top:14px}
-.streameval>p,.streameval dt,.streameval small{opacity:.72}
-.streameval dl{display:flex;flex-wrap:wrap;gap:10px}
-.streameval dl div{border:1px solid #8884;border-radius:6px;padding:8px 14px;min-width:108px}
-.streameval dt{float:none;width:auto;padding:0;font-weight:400}
-.streameval dd{float:none;width:auto;padding:0;margin:0;font-size:22px}
-.streameval small{display:block;font-size:12px}
-.streameval figure{margin:0;max-width:100%;overflow-x:auto}
-.streameval figcaption{font-weight:600;margin-bottom:6px}
-.streameval table{border-collapse:collapse;table-layout:auto;font-size:13px;margin:0}
-.streameval td,.streameval th{padding:3px 9px;text-align:right;white-space:pre;border-bottom:1px solid #8883}
-.streameval th{font-weight:500}
-.streameval th:first-child{text-align:left}
-.streameval .heat td,.streameval .heat thead th{text-align:center;padding:3px 5px;min-width:24px}
-.streameval .heat thead th{vertical-align:bottom}
-.streameval .upright span{writing-mode:vertical-rl;transform:rotate(180deg)}
-.streameval svg{max-width:100%;height:auto;font-size:12px}
-.streameval svg text{fill:currentColor;white-space:pre}
-"""
+Linker = Callable[[Name], str | None]  # From the name of a class or a group to its address, if it has one.
+
 UNTYPESET = "tex2jax_ignore mathjax_ignore"  # Or a notebook takes a label's dollar signs for maths.
+UNDEFINED = '<span title="undefined: there are no rows to take it from">–</span>'
+CHARACTER = 0.66  # A generous width, in ems.
+LONG_NAME = 14  # In characters. A longer one may be broken anywhere.
 
 
 def fragment(subject: Displayable) -> str:
     """The whole report, for a page that has `STYLE`."""
-    return render(contents.report(subject, True))
+    return render(contents.with_full_names(contents.report(subject, True)))
 
 
 def series_fragment(series: Series, names: Iterable[str] | None = None, level: float | None = 0.95) -> str:
@@ -68,64 +55,148 @@ def page(body: str, title: str = "streameval", *, head: str = "") -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width,initial-scale=1"><link rel="icon" href="data:,">'
-        f"<title>{title}</title><style>:root{{color-scheme:light dark}}"
-        f"body{{font-family:system-ui,sans-serif;margin:24px auto;padding:0 24px;max-width:1400px}}"
-        f"h1{{font-size:22px}}{STYLE}</style>{head}</head><body><h1>{title}</h1>{body}</body></html>\n"
+        f"<title>{title}</title><style>{PAGE_STYLE}{STYLE}</style>{head}</head>"
+        f"<body><h1>{title}</h1>{body}</body></html>\n"
     )
 
 
-def render(blocks: Iterable[ReportBlock]) -> str:
-    return f'<div class="streameval {UNTYPESET}">{"".join(map(_block, blocks))}</div>'
+def render(blocks: Iterable[ReportBlock], link: Linker | None = None) -> str:
+    return f'<div class="streameval {UNTYPESET}">{"".join(block(one, link) for one in blocks)}</div>'
 
 
-def _block(block: ReportBlock) -> str:
-    match block:
+def block(part: ReportBlock, link: Linker | None = None) -> str:
+    match part:
         case Heading(text):
-            return f"<h3>{escape(text)}</h3>"
+            return f"<h3>{name_html(text, link)}</h3>"
         case Note(text):
-            return f"<p>{escape(text)}</p>"
+            return f"<p>{name_html(text, link)}</p>"
+        case Notice(text, tone):
+            return f'<p class="notice {tone}">{name_html(text, link)}</p>'
         case Headlines(values):
-            return f"<dl>{''.join(map(_tile, values))}</dl>"
+            return f"<dl>{''.join(_tile(item, link) for item in values)}</dl>"
+        case Facts(items):
+            pairs = "".join(
+                f"<dt>{escape(term)}</dt><dd>{name_html(text, link)}</dd>" for term, text in items
+            )
+            classes, content = "facts", f"<dl>{pairs}</dl>"
         case DataTable():
-            content = _table(block)
+            classes, content = "table", _table(part, link)
         case Heat():
-            content = _heat(block)
+            classes, content = "matrix", _heat(part, link)
         case LineChart():
-            content = svg.lines(block)
+            is_over_time = part.times or any(line.ends is not None for line in part.lines)
+            classes, content = "chart" + " time" * is_over_time, _lines(part, link)
         case Ranking():
-            content = svg.ranking(block)
-    return f"<figure><figcaption>{escape(block.title)}</figcaption>{content}</figure>"
+            classes, content = "chart ranking", _ranking(part, link)
+    caption = f"<figcaption>{name_html(part.title, link)}</figcaption>" * bool(part.title)
+    return f'<figure class="{classes}">{caption}{content}</figure>'
 
 
-def _tile(item: NamedValue) -> str:
-    name, value, low, high = item
-    interval = "" if math.isnan(low) else f"<small>95%: {cell(low)} to {cell(high)}</small>"
-    return f"<div><dt>{escape(name)}</dt><dd>{cell(value)}{interval}</dd></div>"
+def name_html(name: str, link: Linker | None = None) -> str:
+    """Text, with its full form as a tooltip if it was shortened, and as a link if it has an address."""
+    if not isinstance(name, Name):
+        return escape(name)
+    tooltip = f' title="{escape(name.full)}"' * (name.full != name)
+    if address := name.link or (link(name) if link and name.kind else None):
+        return f'<a href="{escape(address)}"{tooltip}>{escape(name)}</a>'
+    return f"<span{tooltip}>{escape(name)}</span>" if tooltip else escape(name)
 
 
-def _table(table: DataTable) -> str:
-    header = "".join(f"<th>{escape(name)}</th>" for name in table.header)
-    rows = "".join(
-        f"<tr><th>{first}</th>{''.join(f'<td>{text}</td>' for text in rest)}</tr>"
-        for first, *rest in (map(escape, map(cell, row)) for row in table.rows)
+def value_html(value: object, link: Linker | None = None) -> str:
+    return UNDEFINED if isinstance(value, float) and math.isnan(value) else name_html(cell(value), link)
+
+
+def _tile(item: NamedValue, link: Linker | None) -> str:
+    interval = "" if math.isnan(item.low) else f"<small>95%: {cell(item.low)} to {cell(item.high)}</small>"
+    return f"<div><dt>{name_html(item.name, link)}</dt><dd>{value_html(item.value)}{interval}</dd></div>"
+
+
+def _lines(chart: LineChart, link: Linker | None) -> str:
+    keys = "".join(f"<span>{key}{name_html(name, link)}</span>" for key, name in svg.legend(chart))
+    return (
+        f"<small>{escape(chart.y_label)}</small>" * bool(chart.y_label)
+        + f'{svg.lines(chart)}<small class="across">{escape(chart.x_label)}</small>'
+        + f'<div class="legend">{keys}</div>' * bool(keys)
     )
-    return f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
 
 
-def _heat(heat: Heat) -> str:
+def _ranking(chart: Ranking, link: Linker | None) -> str:
+    strips, ticks = svg.ranking(chart)
+    rows = "".join(
+        f'<tr>{_row_name(item.name, link)}<td class="strip">{strip}</td><td>{value_html(item.value)}</td>'
+        + ("" if item.rows is None else f"<td><small>{item.rows:,}</small></td>")
+        + "</tr>"
+        for item, strip in zip(chart.values, strips, strict=True)
+    )
+    has_rows = any(item.rows is not None for item in chart.values)
+    foot = f"<td></td><td>{ticks}<small>{escape(chart.x_label)}</small></td>"
+    foot += '<td></td><td style="text-align:right"><small>rows</small></td>' * has_rows
+    return f"<table><tbody>{rows}</tbody><tfoot><tr>{foot}</tr></tfoot></table>"
+
+
+def _row_name(value: object, link: Linker | None) -> str:
+    is_long = isinstance(value, Name) and text_width(value) > LONG_NAME
+    marks = 'scope="row"' + ' class="long"' * is_long
+    return f"<th {marks}>{value_html(value, link)}</th>"
+
+
+def _table(table: DataTable, link: Linker | None) -> str:
+    header = "".join(f"<th>{_breakable(name, link)}</th>" for name in table.header)
+    rows = "".join(
+        f"<tr>{_row_name(first, link)}{''.join(f'<td>{value_html(value, link)}</td>' for value in rest)}</tr>"
+        for first, *rest in table.rows
+    )
+    pieces = [max(re.split(r"(?<=[/_ ])", name), key=text_width) for name in table.header]
+    columns = list(zip(pieces, *([cell(value) for value in row] for row in table.rows), strict=False))
+    return _scrolling("", header, rows, _first_ems(columns[0]) + sum(_ems(own) + 1.2 for own in columns[1:]))
+
+
+def _breakable(name: str, link: Linker | None) -> str:
+    """A flat name such as `confusion/precision_macro` may take several lines at the head of a column."""
+    if isinstance(name, Name) and (name.link or name.kind or name.full != name):
+        return name_html(name, link)
+    return re.sub(r"(?<=[/_])", "<wbr>", escape(name))
+
+
+def _heat(heat: Heat, link: Linker | None) -> str:
     def shaded(count: float, share: float) -> str:
         if not count:
             return '<td style="opacity:.3">·</td>'
-        style = f"background:rgba(31,104,196,{0.06 + 0.94 * share**0.5:.2f})" + ";color:#fff" * (share > 0.4)
-        return f'<td style="{style}" title="{share:.1%} of the true class">{amount(count)}</td>'
+        # A dark cell is opaque, so that white reads on it whatever lies behind.
+        colour = f"rgba(31,104,196,{0.06 + 0.94 * share**0.5:.2f})"
+        if share > DARK_SHARE:
+            colour = f"hsl(213,73%,{56 - 22 * share:.0f}%);color:#fff"
+        return f'<td style="background:{colour}" title="{share:.1%} of the true class">{amount(count)}</td>'
 
-    upright = ' class="upright"' * (sum(map(len, heat.labels)) > max(40, 4 * len(heat.labels)))
-    header = "".join(f"<th{upright}><span>{escape(label)}</span></th>" for label in heat.labels)
+    counts = [list(map(amount, column)) for column in heat.amounts.T.tolist()]
+    lying = [max(_ems(own), _ems([label])) for own, label in zip(counts, heat.labels, strict=True)]
+    standing = [max(_ems(own), 1.6) for own in counts]
+    is_upright = sum(lying) > max(18, 1.15 * sum(standing))
+    turned = ' class="upright"' * is_upright
+    header = "".join(f"<th><span{turned}>{name_html(label, link)}</span></th>" for label in heat.labels)
     rows = "".join(
-        f"<tr><th>{escape(label)}</th>{''.join(map(shaded, counts, shares))}</tr>"
+        f"<tr>{_row_name(label, link)}{''.join(map(shaded, counts, shares))}</tr>"
         for label, counts, shares in zip(
             heat.labels, heat.amounts.tolist(), heat.shares.tolist(), strict=True
         )
     )
-    corner = '<th style="text-align:left"><small>true ↓ predicted →</small></th>'
-    return f'<table class="heat"><thead><tr>{corner}{header}</tr></thead><tbody>{rows}</tbody></table>'
+    corner = '<th style="text-align:left;font-weight:400;opacity:.75">true&nbsp;↓ predicted&nbsp;→</th>'
+    ems = (
+        _first_ems([*heat.labels, "predicted →"]) + sum(standing if is_upright else lying) + 0.7 * len(counts)
+    )
+    return _scrolling("heat", corner + header, rows, ems)
+
+
+def _scrolling(classes: str, header: str, rows: str, ems: float) -> str:
+    return (
+        f'<div class="scroll"><table class="{classes}" style="--ems:{ems:.0f}">'
+        f"<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table></div>"
+    )
+
+
+def _ems(texts: Sequence[str]) -> float:
+    return CHARACTER * max(map(text_width, texts), default=0)
+
+
+def _first_ems(texts: Sequence[str]) -> float:
+    return min(_ems(texts), CHARACTER * LONG_NAME) + 1.2

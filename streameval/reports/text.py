@@ -1,9 +1,21 @@
 """Reports as plain text."""
 
-import unicodedata
+import textwrap
 from collections.abc import Iterable, Sequence
 
-from streameval.reports.blocks import DataTable, Heading, Headlines, Heat, Note, ReportBlock, amount, cell
+from streameval.reports.blocks import (
+    DataTable,
+    Facts,
+    Heading,
+    Headlines,
+    Heat,
+    Note,
+    Notice,
+    ReportBlock,
+    amount,
+    cell,
+    text_width,
+)
 
 WIDTH = 110
 
@@ -16,8 +28,11 @@ def _block(block: ReportBlock) -> str:
     match block:
         case Heading(text):
             return f"== {text} =="
-        case Note(text):
+        case Note(text) | Notice(text):
             return text
+        case Facts(items, title):
+            lines = (textwrap.fill(f"{term}: {text}", WIDTH, subsequent_indent="  ") for term, text in items)
+            return "\n".join(filter(None, [title, *lines]))
         case Headlines(values):
             return _aligned([(item.name, cell(item.value)) for item in values])
         case DataTable(title, header, rows):
@@ -33,7 +48,7 @@ def _matrix(heat: Heat) -> str:
         return _aligned([("", *across), *rows])
 
     named = with_names(heat.labels, heat.labels)
-    if _width(named.partition("\n")[0]) <= WIDTH or max(map(len, heat.labels)) <= 3:
+    if text_width(named.partition("\n")[0]) <= WIDTH or max(map(len, heat.labels)) <= 3:
         return named
     numbers = [f"#{i + 1}" for i in range(len(heat.labels))]
     return with_names(numbers, [f"{i:>3} {label}" for i, label in zip(numbers, heat.labels, strict=True)])
@@ -41,15 +56,10 @@ def _matrix(heat: Heat) -> str:
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:
     """The first column to the left, and the others to the right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        pads = [" " * (width - _width(text)) for width, text in zip(widths, row, strict=True)]
+        pads = [" " * (width - text_width(text)) for width, text in zip(widths, row, strict=True)]
         rest = [pad + text for pad, text in zip(pads[1:], row[1:], strict=True)]
         lines.append("  ".join([row[0] + pads[0], *rest]))
     return "\n".join(lines)
-
-
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

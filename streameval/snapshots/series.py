@@ -16,7 +16,7 @@ from streameval.snapshots.nested import GroupedSnapshot, Key, split_into_groups,
 from streameval.snapshots.registry import Query
 from streameval.snapshots.rows import Row, chosen, filled, marked, with_metrics
 from streameval.snapshots.short_names import full_name
-from streameval.snapshots.stacks import WindowStack, WindowTables
+from streameval.snapshots.stacks import Stack, WindowStack, WindowTables
 from streameval.state.entries import Array
 
 if TYPE_CHECKING:
@@ -141,6 +141,21 @@ class Series(Displayable, Sequence[Any]):
     def _whole(self) -> Snapshot:
         """A snapshot with every name and label of the steps."""
         return self._tables.summed(self._tables.steps) if self._tables else self[-1]
+
+    def _totals(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """Each step's count, and its value of each name as a column. Groups are taken together."""
+        stack = self._stack(self._tables, None) if self._tables else Stack(self.__iter__)
+        counts, columns = np.array(stack.counts() or [step.count for step in self]), []
+        # Steps without rows all have the same values, so only the first is read.
+        read, places = np.unique(np.where(counts, np.arange(len(self)), counts.argmin()), return_inverse=True)
+        for name in names:
+            if (values := counts if name == "count" else stack.at_once(name, _value)) is None:
+                own = Stack(lambda: (self[step] for step in read.tolist()))
+                values = np.array([row[name] for row in filled([{} for _ in read], own, [name], None)])[
+                    places
+                ]
+            columns.append(values)
+        return counts, np.array(columns, float).reshape(len(names), len(self)).T
 
     def _start(self, step: int) -> Any:
         tables = self._tables

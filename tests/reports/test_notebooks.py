@@ -43,7 +43,7 @@ def test_an_accumulator_shows_its_count():
 def test_a_reliability_diagram_shows_the_rows_of_each_bin():
     scores = np.repeat([0.1, 0.6, 0.9], [2000, 500, 1])
     m = se.evaluate(se.Calibration(), scores > 0.5, scores)
-    assert re.findall(r"<rect [^>]*><title>rows: (.*?)<", m.to_html()) == ["2,000", "500", "1"]
+    assert re.findall(r"\n(\S*) rows?</title>", m.to_html()) == ["2,000", "500", "1"]
     plt.switch_backend("agg")
     ax = m.plot()
     plt.close(ax.figure)
