@@ -221,7 +221,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert done.stdout.startswith(b"1 row")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md", "docs/files.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
 def test_the_manual_shows_true_output(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = (ROOT / page).read_text(encoding="utf-8")
@@ -229,4 +229,4 @@ def test_the_manual_shows_true_output(page, monkeypatch):
     for session in sessions:
         command, _, shown = session.replace("\\\n", "").partition("\n")
         assert run(command).output == shown
-    assert sessions or page == "README.md"
+    assert sessions

@@ -74,7 +74,7 @@ def test_the_manual(gpt, tmp_path, monkeypatch):
         "collator": collate,
         "dataset": rows,
     }
-    metrics = run_blocks("inference.md", "a language model", **known)["metrics"]
+    metrics = run_blocks("frameworks.md", "a language model", **known)["metrics"]
     assert metrics.total.compute().perplexity() == close(math.exp(own_loss(model.cpu(), rows)), 1e-4)
 
 

@@ -156,7 +156,7 @@ class Plain(lightning.LightningModule):
 def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     loader = DataLoader(TensorDataset(*dataset(37).tensors[1:]), 8)
-    names = run_blocks("inference.md", "lightning", Classifier=Plain, train_loader=loader, val_loader=loader)
+    names = run_blocks("frameworks.md", "lightning", Classifier=Plain, train_loader=loader, val_loader=loader)
     m = names["metrics"].totals["val"].compute()
     assert (m.count, m["f1_macro"]) == close((37, names["best"].best_model_score.item()), 1e-7)
     assert names["training"].totals["train"].compute().count == 37

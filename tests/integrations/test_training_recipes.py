@@ -1,4 +1,4 @@
-"""The recipes in docs/training.md. Run as a script, this file is one of Accelerate's two ranks."""
+"""The recipes in docs/frameworks.md. Run as a script, this file is one of Accelerate's two ranks."""
 
 import os
 import sys
@@ -16,8 +16,8 @@ from tests.streams import close
 
 def run(needs):
     names = {}
-    exec(local.recipe("training.md", "load_wine"), names)
-    return run_blocks("training.md", needs, **names)
+    exec(local.recipe("frameworks.md", "load_wine"), names)
+    return run_blocks("frameworks.md", needs, **names)
 
 
 def weighted(names):
@@ -64,7 +64,7 @@ def on_two_ranks(folder):
     os.environ.update(MASTER_ADDR="127.0.0.1")
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(FEATURES, TRUTH), 4)
     # PReLU keeps the order of the features, and has the parameter that DDP needs.
-    names = run_blocks("training.md", "accelerate", se=se, model=torch.nn.PReLU(), loader=loader)
+    names = run_blocks("frameworks.md", "accelerate", se=se, model=torch.nn.PReLU(), loader=loader)
     assert len(names["loader"]) == 3
     names["matrix"].save(f"{folder}/rank-{rank}")
 

@@ -146,7 +146,7 @@ def test_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = tiny(transformers.DistilBertForSequenceClassification)
     rows = examples(lambda random, _: random.integers(3))
-    names = run_blocks("inference.md", "transformers", model=model, collator=collate, dataset=rows)
+    names = run_blocks("frameworks.md", "transformers", model=model, collator=collate, dataset=rows)
     expected = sk.accuracy_score([row["labels"] for row in rows], np.argmax(logits_of(model.cpu(), rows), 1))
     assert names["metrics"].total.compute().accuracy() == close(expected)
 

@@ -12,10 +12,12 @@ from sklearn.metrics import accuracy_score, f1_score
 from tests.integrations import local
 
 
+@pytest.mark.parametrize("pool", ["ProcessPoolExecutor", "multiprocessing.Pool"])
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_the_recipe_for_pools(method, tmp_path):
+def test_the_recipe_for_pools(method, pool, tmp_path):
     start = f"import multiprocessing; multiprocessing.set_start_method({method!r}, force=True)\n"
-    (tmp_path / "pools.py").write_text(start + local.recipe("workers.md", "ProcessPoolExecutor"))
+    code = local.recipe("../README.md", "ProcessPoolExecutor").replace("ProcessPoolExecutor(", f"{pool}(")
+    (tmp_path / "pools.py").write_text(start + code)
     assert subprocess.check_output([sys.executable, tmp_path / "pools.py"], timeout=120) == b"8000 rows\n"
 
 
