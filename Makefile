@@ -49,7 +49,8 @@ lint: .venv/test
 	.venv/bin/mypy
 
 fuzz: .venv/fuzz
-	.venv/bin/python -m tests.fuzz $(or $(SECONDS),60)
+	.venv/bin/python -m tests.fuzz states $(or $(SECONDS),60)
+	.venv/bin/python -m tests.fuzz store $(or $(SECONDS),60)
 
 test-integrations: .venv-full/integrations
 	.ci/system-packages

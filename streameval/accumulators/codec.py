@@ -156,6 +156,8 @@ def _decode_tally(fields: dict[str, Any]) -> Tally:
     if tuple(fields) != Tally._fields[: 5 + has_sequences]:
         raise ValueError(f"a part has the fields {list(fields)}")
     tables, labels, groups, columns, expired, *_ = fields.values()
+    if type(columns) is not int or not 0 <= columns <= len(labels):  # A sum would list that many labels.
+        raise ValueError("its columns are not valid")
     return Tally(
         tuple(map(_decode_entries, tables)),
         labels,

@@ -82,7 +82,7 @@ def _add_true_negatives(tally: Tally, width: int) -> Tally:
     )
     with np.errstate(invalid="ignore"):  # Squares may be infinite.
         rest = np.fmax(totals.values[slots] - listed.values, 0)
-    rest[:, 1] *= rest[:, 1] > 1e-15 * totals.weight[slots]  # What subtraction leaves of nothing is rounding.
+    rest[rest[:, 1] <= 1e-15 * totals.weight[slots], 1] = 0  # What is left of nothing is rounding.
     single = Entries((*listed.coords[1:], np.full(listed.size, TRUE_NEGATIVE)), rest).take(rest[:, 0] > 0)
     owner, start, level = unlisted_runs(slots, listed.coords[-1], totals.size, width)
     runs = Entries(

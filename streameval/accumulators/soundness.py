@@ -20,9 +20,6 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
     )
     if width := len(layout.key_names):
         _require(all(has_parts(key, width) for key in tally.groups), "its groups do not match their names")
-    _require(
-        type(tally.columns) is int and 0 <= tally.columns <= len(tally.labels), "its columns are not valid"
-    )
     leading, window = [range(len(tally.groups))] * (layout.max_groups > 0), layout.steps
     leading += [range(layout.buckets)] * (layout.buckets > 0)
     if window:

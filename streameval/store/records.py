@@ -4,6 +4,7 @@ import operator
 import time
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import msgpack
 
 from streameval.accumulators import Accumulator, from_bytes
 from streameval.accumulators.versions import can_merge, settings_digest
+from streameval.errors import StateError
 from streameval.lazy import lazy
 from streameval.store.keys import stem_of
 
@@ -18,6 +20,7 @@ FORMAT = 2
 COMPACTED = "compacted"  # What a fold is called among the writers.
 REMEMBERED_FOR = 30 * 86_400  # Seconds for which a fold knows whose rows it has.
 FORMAT_1_EVERY = 20.0  # Format 1 does not say how often a publisher writes.
+_FARTHEST_TIME = 2**35  # Seconds from 1970: a thousand years.
 
 
 class Record(NamedTuple):
@@ -54,7 +57,21 @@ class Record(NamedTuple):
             own_key = stem_of(record.writer) + ".shard" * (role == "shard")
         if own_key != key:
             raise ValueError(f"it is a copy of {record.writer!r}")
-        return record
+        return record.checked()
+
+    def checked(self) -> "Record":
+        """A checksum does not catch what another program has written. The state is checked as it is read."""
+        if not (
+            type(self.writer) is type(self.settings) is str
+            and type(self.state) is type(self.position) is bytes
+            and type(self.closed) is type(self.incremental) is type(self.restored) is bool
+            and _is_time(self.time)
+            and (self.since is None or _is_time(self.since))
+            and type(self.every) in (int, float)
+        ):
+            raise ValueError("its fields are not valid")
+        unpack_position(self.position)
+        return self
 
 
 class Mark(NamedTuple):
@@ -72,13 +89,19 @@ class Fold:
     time: float  # By the store's clock.
     sums: tuple[Record, ...]  # One for each of the settings that it holds.
     forgotten: Mapping[str, int]  # For each of those, how many publishers no longer have a mark.
-    packed_marks: (
-        bytes  # Thousands of marks take longer to unpack than a small state, and few reads need them.
-    )
+    # Thousands of marks take longer to unpack than a small state, and few reads need them.
+    packed_marks: bytes
 
     @lazy
     def marks(self) -> dict[str, Mark]:
-        return {stem: Mark(*mark) for stem, mark in msgpack.unpackb(self.packed_marks).items()}
+        with suppress(ValueError, TypeError, AttributeError):
+            marks = {stem: Mark(*mark) for stem, mark in msgpack.unpackb(self.packed_marks).items()}
+            if all(
+                type(stem) is type(settings) is str and type(number) is int and _is_time(folded_at)
+                for stem, (number, folded_at, settings) in marks.items()
+            ):
+                return marks
+        raise StateError(f"the writer {COMPACTED!r} is damaged: its list of publishers is not valid")
 
     @classmethod
     def of(
@@ -94,7 +117,9 @@ class Fold:
         version, *fields = _unsealed(value)
         if version == FORMAT:
             _, now, sums, forgotten, marks = fields
-            return cls(now, tuple(Record(*each) for each in sums), forgotten, marks)
+            if not (_is_time(now) and type(forgotten) is dict and {*map(type, forgotten.values())} <= {int}):
+                raise ValueError("its fields are not valid")
+            return cls(now, tuple(Record(*each).checked() for each in sums), forgotten, marks)
         record, _, folded = _from_format_1(*fields)
         marks = dict.fromkeys(folded, Mark(1, record.time, record.settings))
         return cls.of(record.time, (record._replace(writer=COMPACTED),), {}, marks)
@@ -119,8 +144,12 @@ def unpack_position(packed: bytes) -> Any:
 def _from_format_1(
     writer: str, role: str, made: float, state: bytes, folded: tuple[str, ...]
 ) -> tuple[Record, str, tuple[str, ...]]:
-    record = Record.of(writer, from_bytes(state), closed=role != "running", every=FORMAT_1_EVERY)
-    return record._replace(time=made, since=record.since and made), role, folded
+    record = Record.of(str(writer), from_bytes(state), closed=role != "running", every=FORMAT_1_EVERY)
+    return record._replace(time=made, since=record.since and made).checked(), role, folded
+
+
+def _is_time(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < _FARTHEST_TIME
 
 
 def _sealed(*fields: object) -> bytes:

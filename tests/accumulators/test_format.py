@@ -1,30 +1,22 @@
 """The formats are frozen: golden states open, say what they said, and keep their tables."""
 
-import zlib
-from pathlib import Path
+import random
 
 import msgpack
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import streameval as se
 from streameval.accumulators import merge_bytes
-from tests.fuzz import sealed, use_or_refuse
-from tests.streams import LEAVES, NESTINGS, close, figures, named, words
-
-
-def golden(name):
-    return msgpack.unpackb(
-        zlib.decompress((Path(__file__).parents[1] / f"golden/{name}.msgpack.z").read_bytes())
-    )
-
+from tests.fuzz import golden, golden_states, mutated_state, sealed, use_state_or_refuse
+from tests.streams import LEAVES, NESTINGS, close, fed, figures, named, words
 
 GOLDEN = golden("format-1")
 for added in "entities", "clustered", "estimated":
     GOLDEN |= golden(f"format-2-{added}")
 MIGRATED = golden("format-1-migrated")
+# Each state's bytes; what scikit-learn, seqeval or plain counting say of its rows; and those rows.
+FORMAT_2 = golden("format-2")
 
 
 def said_by(accumulator):
@@ -46,7 +38,7 @@ def assert_still_says(accumulator, said, *changed):
 
 
 def test_there_are_golden_states_of_every_kind_and_nesting():
-    assert {f"{named(nesting)}/{leaf}" for nesting in NESTINGS for leaf in LEAVES} <= set(GOLDEN)
+    assert {f"{named(nesting)}/{leaf}" for nesting in NESTINGS for leaf in LEAVES} <= {*GOLDEN, *FORMAT_2}
     assert {word for nesting in NESTINGS for word in words(nesting)} >= {
         "minutes",
         "rows",
@@ -65,6 +57,34 @@ def test_a_golden_state(name):
     assert new["settings"] == old["settings"]
     # Format 2 writes out the true negatives of weighted multilabel rows.
     assert new["tables"] == old["tables"] or name.endswith("/multilabel")
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_a_state_of_format_2_is_read_and_written_as_it_was(name):
+    data, said, batches = FORMAT_2[name]
+    accumulator = se.from_bytes(data)
+    assert accumulator.to_bytes() == data
+    now = {repr(key): value for key, value in figures(accumulator.compute()).items()}
+    assert {key: now[key] for key in said} == close(said, 1e-9)
+    for batch in batches:
+        arguments = {key: np.array(value, dtype) if dtype else value for key, (dtype, value) in batch.items()}
+        assert_same_cells(fed(accumulator.empty_copy(), arguments).to_bytes(), data, "panel" in name)
+
+
+def assert_same_cells(data, expected, has_log_odds):
+    """But for the last bits of floats, and of keys that come from a logarithm, which vary by processor."""
+    ours, theirs = map(msgpack.unpackb, (data, expected))
+    for state in ours, theirs:
+        del state["checksum"]
+    for part, other in zip(ours["tables"], theirs["tables"], strict=True):
+        for table, others in zip(part["tables"], other["tables"], strict=True):
+            for column, own in zip(table[1:], others[1:], strict=True):
+                if column[0] == own[0] and own[0] in ("f8", "i8"):
+                    numbers = [np.frombuffer(each.pop(), f"<{each[0]}") for each in (column, own)]
+                    slack = 1e-12 * abs(numbers[1]).max() if own[0] == "f8" else 2**16 * has_log_odds
+                    assert (abs(numbers[0] - numbers[1]) <= slack).all()
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("name", MIGRATED)
@@ -137,15 +157,20 @@ def test_a_state_with_a_sound_checksum_is_still_checked(change, words):
         se.from_bytes(changed(change))
 
 
-@given(st.sampled_from(sorted(GOLDEN)), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 255)), max_size=3))
-def test_changed_bytes_give_a_usable_state_or_a_state_error(name, changes):
-    data = bytearray(GOLDEN[name][0])
-    for where, byte in changes:
-        data[int(where * (len(data) - 1))] = byte
-    assert use_or_refuse(bytes(data)) or changes
+def test_changed_bytes_give_a_usable_state_or_a_state_error():
+    chance = random.Random(0)
+    loaded = [use_state_or_refuse(mutated_state(data, chance)) for data in golden_states()[::3]]
+    assert 10 < sum(loaded) < len(loaded) / 2
 
 
 def test_a_negative_count_cannot_hide_in_a_sum():
     forged = changed(lambda _, table: table.__setitem__(3, ["i8", np.array([-1, 1, 2], "<i8").tobytes()]))
     with pytest.raises(se.StateError, match="negative"):
         merge_bytes([changed(lambda *_: None), forged])
+
+
+def test_a_sum_takes_no_memory_on_the_word_of_a_state():
+    state = msgpack.unpackb(FORMAT_2["field/columns"][0])
+    state["tables"][0]["columns"] = 2**40
+    with pytest.raises(se.StateError, match="columns"):
+        merge_bytes([sealed(msgpack.packb(state))] * 2)

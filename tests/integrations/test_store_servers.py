@@ -27,6 +27,7 @@ from streameval.store import records
 from tests.integrations import local
 from tests.integrations.proxy import Proxy
 from tests.store.test_changes import *  # noqa: F403
+from tests.store.test_golden import *  # noqa: F403
 from tests.store.test_model import test_no_row_is_lost_or_counted_twice  # noqa: F401
 from tests.store.test_store import *  # noqa: F403
 from tests.store.test_store import eventually, keys, publish_and_close, rows_of, tally

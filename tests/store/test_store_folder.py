@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import streameval as se
+from tests.fuzz import golden_records, mutated_record, use_store_or_refuse
 from tests.store.test_store import (
     NEVER,
     eventually,
@@ -177,3 +179,9 @@ def test_a_reader_never_imports_numba(store):
     subprocess.run(
         [sys.executable, "-c", f"{code}; assert 'numba' not in sys.modules", store.location], check=True
     )
+
+
+def test_a_changed_record_gives_counts_or_an_error_that_the_manual_names():
+    chance = random.Random(0)
+    read = [use_store_or_refuse(mutated_record(data, chance)) for data in 2 * golden_records()]
+    assert 10 < sum(read) < len(read) - 10
