@@ -1,11 +1,10 @@
 """From tallies to snapshots: choose the steps of each window, then follow the nesting down."""
 
 import time as clock
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
-from operator import itemgetter
-from typing import Any, NamedTuple, cast, overload
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,9 +17,12 @@ from streameval.inputs.times import one_time, to_datetime
 from streameval.kernels import numbers
 from streameval.lazy import lazy
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot, Period, Series, Snapshot
-from streameval.snapshots.stacks import WindowTables
+from streameval.snapshots.nested import key_reducer
+from streameval.snapshots.stacks import SharedTables
+from streameval.snapshots.steps import WindowTables
 from streameval.snapshots.units import Units
 from streameval.state.buckets import BucketedTable
+from streameval.state.entries import Array, Entries
 from streameval.state.keys import in_order
 from streameval.state.layout import Steps
 from streameval.state.tally import Tally
@@ -90,8 +92,7 @@ def series(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Series 
         return _follow(plan, views, windowed_only=True)
 
     steps = range(max(start, 0) if window.by_rows else start, stop)
-    tables = WindowTables(steps, windowed, summed, partial(_limits, window))
-    return Series(_Lazy(lambda step: summed(range(step, step + 1)), steps), tables)
+    return Series(WindowTables(steps, windowed, summed, partial(_limits, window)))
 
 
 def _now(plan: Plan) -> float:
@@ -104,21 +105,6 @@ def _by_member(plan: Plan, tallies: Sequence[Tally], span: Any, end: Any) -> Ser
         alone, own = settings.member(plan, tallies, path)
         found[path] = series(alone, own, span, _end_for(_windows(alone)[0], _windows(plan), end))
     return SeriesByMember(found)
-
-
-class _Lazy(Sequence[Snapshot]):
-    def __init__(self, build: Callable[[int], Snapshot], steps: range) -> None:
-        self._build, self._steps = build, steps
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    @overload
-    def __getitem__(self, at: int) -> Snapshot: ...
-    @overload
-    def __getitem__(self, at: slice) -> "_Lazy": ...
-    def __getitem__(self, at: int | slice) -> "Snapshot | _Lazy":
-        return _Lazy(self._build, self._steps[at]) if isinstance(at, slice) else self._build(self._steps[at])
 
 
 def _occupied(plan: Plan, tallies: Sequence[Tally], window: Steps) -> range:
@@ -234,13 +220,33 @@ def _grouped(inner: Plan, views: list[View], windowed_only: bool, names: tuple[s
         period=_period(views),
         key_names=names,
         regroup=partial(_regrouped, Portable(inner), views, windowed_only, names) if len(names) > 1 else None,
+        parts=partial(_shared_tables, inner, views, windowed_only, keys),
     )
+
+
+def _shared_tables(
+    inner: Plan, views: list[View], windowed_only: bool, keys: Sequence[Any]
+) -> dict[str, SharedTables]:
+    def of_view(view: View) -> SharedTables:
+        groups = view.groups or {}
+        positions = np.zeros(max(groups.values(), default=0) + 1, np.int64)
+        positions[list(groups.values())] = list(map(position_of.__getitem__, groups))
+
+        def position(table: Entries) -> Array:
+            return positions.take(table.coords[0])
+
+        return SharedTables(view.layout.tables, view.tables, position, view.layout.buckets > 0)
+
+    position_of = dict(zip(keys, range(len(keys)), strict=True))
+    parts = zip(settings.prefixes(inner), inner.parts, strict=True)
+    prefixes = [prefix for prefix, (_, layout) in parts if layout.steps or not windowed_only]
+    return dict(zip(prefixes, map(of_view, views), strict=True))
 
 
 def _regrouped(
     inner: Portable, views: list[View], windowed_only: bool, names: tuple[str, ...], kept: tuple[str, ...]
 ) -> GroupedSnapshot:
-    new_key = itemgetter(*map(names.index, kept))
+    new_key = key_reducer(names, kept)
     return _grouped(inner.plan, [view.regrouped(new_key) for view in views], windowed_only, kept)
 
 

@@ -18,13 +18,16 @@ class PairOutcomes(ClassOutcomes):
         self.truth, self.pred, self.weight, self.whole_numbers = truth, pred, weight, whole_numbers
         self.predicted = sum_into(pred, weight, size)
         self._size = size = self.predicted.shape[-1]  # One longer, if there are abstentions.
-        right = (truth == pred).nonzero()[0]
-        self.true, self.tp = (
-            sum_into(truth, weight, size),
-            sum_into(truth[right], weight.take(right, -1), size),
-        )
+        self.true = sum_into(truth, weight, size)
+        if truth.ndim == 1:
+            right = (truth == pred).nonzero()[0]
+            self.tp = sum_into(truth[right], weight.take(right, -1), size)
+        else:  # Each snapshot of a stack has cells of its own.
+            self.tp = sum_into(truth, weight * (truth == pred), size)
         self.total = add_up(self.true)
-        self._count = float(self.total) if whole_numbers and weight.ndim == 1 else math.inf
+        self._count = (
+            float(self.total if weight.ndim == 1 else self.total.max()) if whole_numbers else math.inf
+        )
 
     @lazy
     def fp(self) -> Array:  # type: ignore[override]
@@ -46,14 +49,15 @@ class PairOutcomes(ClassOutcomes):
         if not self.whole_numbers:
             # Subtraction loses the rest where one class has nearly all the weight, which few can.
             for dominant in np.unique(np.nonzero(rest < 0.001 * total)[-1]):
-                rest[..., dominant] = self.weight @ ((self.truth != dominant) & (self.pred != dominant))
+                others = (self.truth != dominant) & (self.pred != dominant)
+                rest[..., dominant] = np.vecdot(self.weight, others)
         return rest
 
     @lazy
     def moments(self) -> tuple[Any, Any, Any, Any]:
         """The covariance of truth and prediction, their variances, and the disagreement due to chance."""
         c: ClassOutcomes = self
-        if self._count < 2**26:  # The products are exact, so they may cancel.
+        if self._count < 2**26 and self.weight.ndim == 1:  # The products are exact, so they may cancel.
             total, true, predicted = self._count, self.true, self.predicted
             square, by_chance = total * total, true.dot(predicted)
             return (
@@ -73,6 +77,24 @@ class PairOutcomes(ClassOutcomes):
             dot(c.predicted, not_predicted),
             dot(c.true, not_predicted),
         )
+
+
+def classes_in_use(truth: Array, pred: Array, classes: int) -> tuple[Array, Array, Array]:
+    """The classes of some cells in rising order, and the place among those of each truth and prediction.
+
+    With a row of cells for each snapshot, each has its own classes, padded with `classes` at least once.
+    """
+    both = np.concatenate([truth, pred], -1)
+    if both.ndim == 1:
+        used, places = np.unique(both, return_inverse=True)
+    else:
+        bits = both.shape[1].bit_length()  # Sorting numbers is several times faster than `argsort`.
+        numbered = np.sort(both << bits | np.arange(both.shape[1]))
+        ordered, rows, ranks = numbered >> bits, np.arange(len(both))[:, None], np.zeros_like(both)
+        np.cumsum(ordered[:, 1:] != ordered[:, :-1], 1, out=ranks[:, 1:])
+        used, places = np.full((len(both), ranks.max(initial=0) + 2), classes), np.empty_like(both)
+        used[rows, ranks], places[rows, numbered & 2**bits - 1] = ordered, ranks
+    return used, places[..., : truth.shape[-1]], places[..., truth.shape[-1] :]
 
 
 def accuracy(c: PairOutcomes) -> Any:
@@ -99,9 +121,9 @@ def weighted_kappa(truth: Array, pred: Array, weight: Array, classes: int, power
     answered = pred < classes
     farthest = float(max(classes - 1, 1)) ** power
     observed = add_up(share * np.where(answered, np.abs(truth - pred).astype(float) ** power, farthest))
-    positions, slots = np.unique(np.concatenate([truth, pred]), return_inverse=True)
-    true = sum_into(slots[: len(truth)], share, len(positions))
-    predicted = sum_into(slots[len(truth) :], share * answered, len(positions))
+    positions, rows, columns = classes_in_use(truth, pred, classes)
+    true = sum_into(rows, share, positions.shape[-1])
+    predicted = sum_into(columns, share * answered, positions.shape[-1])
     gaps = np.diff(positions).astype(float)
     expected = add_up(share * ~answered) * farthest
     for low, high in (true, predicted), (predicted, true):

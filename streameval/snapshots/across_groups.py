@@ -1,16 +1,20 @@
 """Metrics of all the groups at once: the gap between the best and the worst, and their mean."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from streameval.metrics import gaps, intervals
 from streameval.snapshots.base import Interval, KindSnapshot, NoInterval, Snapshot
-from streameval.snapshots.registry import SHARE, Metric, Query, UnknownName
+from streameval.snapshots.registry import SHARE, Metric, Query
+from streameval.snapshots.stacks import Column, Stack
 from streameval.snapshots.units import LeftOut
-from streameval.state.entries import Array
+from streameval.state.entries import Array, starts_of_runs, sum_by
+
+if TYPE_CHECKING:
+    from streameval.snapshots.nested import GroupedSnapshot
 
 SUMMARIES = ("gap", "ratio", "mean")
 
@@ -18,13 +22,24 @@ SUMMARIES = ("gap", "ratio", "mean")
 class AcrossGroups(KindSnapshot):
     """What a flat name such as `gap/recall` is read from. Groups where `recall` is NaN are left out."""
 
-    _groups: Mapping[Any, Snapshot]
+    _groups: "GroupedSnapshot"
     _total: Snapshot
     _name: str
     _summary: str
+    _stack: Stack  # Of the groups.
+    _steps: Array  # In a stack of steps, that of each group in `_stack`.
 
-    def __init__(self, groups: Mapping[Any, Snapshot], total: Snapshot, summary: str, name: str) -> None:
+    def __init__(self, groups: "GroupedSnapshot", total: Snapshot, summary: str, name: str) -> None:
         vars(self).update(_groups=groups, _total=total, _summary=summary, _name=name, _period=None)
+        vars(self).update(_stack=groups._stack, _steps=np.zeros(len(groups), np.int64))
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return self._groups.key_names
+
+    def of_steps(self, groups: Stack, steps: Array, size: int) -> Self:
+        """A stack of `size` steps, from all their `groups` and the step of each."""
+        return self._replace(_stack=groups, _steps=steps, _stack_size=size)
 
     def query(self) -> Query:
         inner, name = self._total.describe(self._name), self._name
@@ -42,10 +57,26 @@ class AcrossGroups(KindSnapshot):
         )
         return Query(declared, {})
 
-    def values(self, options: Mapping[str, Any]) -> dict[Any, float]:
-        return values_by_group(self._groups, self._total, self._name, options)
+    def read(self, options: Mapping[str, Any], *others: Callable[[KindSnapshot, Query], Any]) -> list[Array]:
+        """Of the groups that have a value: their positions, their values, and what `others` read of them."""
 
-    def _count(self) -> int:
+        def column(read: Callable[[KindSnapshot, Query], Any]) -> Column:
+            return Column(self._name, lambda leaf, query: read(leaf, query.given(options)))
+
+        columns = list(map(column, (Column(self._name).read, *others)))
+        if not self._stack.size:  # A wrong name or option is refused all the same.
+            columns[0].read(*self._total._find(self._name))
+        found = self._stack.read(columns)
+        positions = np.flatnonzero(~np.isnan(found[0]))
+        return [positions, *(own[positions] for own in found)]
+
+    def values(self, options: Mapping[str, Any]) -> dict[Any, float]:
+        positions, values = (own.tolist() for own in self.read(options))
+        return dict(zip(map(self._groups._keys.__getitem__, positions), values, strict=True))
+
+    def _count(self) -> Any:
+        if self._stack_size:
+            return sum_by(self._steps, self._stack.counts, self._stack_size)
         return self._total.count
 
     def _why_no_interval(self, query: Query) -> str | None:
@@ -68,14 +99,12 @@ class AcrossGroups(KindSnapshot):
         return super()._interval(query, level)
 
     def _bounds(self, query: Query) -> Interval:
-        value, found = (
-            self._value(query),
-            (self._groups[key]._find(self._name) for key in self.values(query.options)),
+        value = self._value(query)
+        *_, lows, highs = self.read(
+            query.options, lambda leaf, own: leaf._bounds(own).low, lambda leaf, own: leaf._bounds(own).high
         )
-        ends = [leaf._bounds(own.given(query.options)) for leaf, own in found]
-        if math.isnan(value) or all(low == high for low, high in ends):
+        if math.isnan(value) or (lows == highs).all():
             return Interval(value, value)
-        lows, highs = np.array(ends).T
         if self._summary == "mean":
             return Interval(float(lows.mean()), float(highs.mean()))
         if self._summary == "gap":
@@ -88,32 +117,23 @@ def is_across_groups(snapshot: Snapshot, name: str) -> bool:
     return isinstance(snapshot._find(name)[0], AcrossGroups)
 
 
-def values_by_group(
-    groups: Mapping[Any, Snapshot], total: Snapshot, name: str, options: Mapping[str, Any]
-) -> dict[Any, float]:
-    """Of the groups that have a value."""
-    found = {}
-    for key, group in groups.items():
-        leaf, query = group._find(name)
-        try:
-            found[key] = leaf._value(query.given(options))
-        except UnknownName:  # A learnt label may be missing from some groups.
-            total.value(name)
-    if not groups:
-        leaf, query = total._find(name)
-        leaf._value(query.given(options))
-    return {key: value for key, value in found.items() if not math.isnan(value)}
-
-
-def _summarize(across: AcrossGroups, **options: Any) -> float:
-    values = list(across.values(options).values())
-    if not values:
-        return math.nan
-    if across._summary == "mean":
-        return sum(values) / len(values)
-    if across._summary == "gap":
-        return max(values) - min(values)
-    return min(values) / max(values) if min(values) >= 0 < max(values) else math.nan
+def _summarize(across: AcrossGroups, **options: Any) -> Any:
+    positions, values = across.read(options)
+    steps = across._steps[positions]
+    starts = np.flatnonzero(starts_of_runs(steps))
+    least, most = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    with np.errstate(all="ignore"):
+        if across._summary == "mean":
+            found = np.add.reduceat(values, starts) / np.diff(starts, append=len(steps))
+        elif across._summary == "gap":
+            found = most - least
+        else:
+            found = np.where((least >= 0) & (most > 0), least / most, math.nan)
+    if not across._stack_size:
+        return found.item() if len(found) else math.nan
+    of_steps = np.full(across._stack_size, math.nan)
+    of_steps[steps[starts]] = found
+    return found if len(found) == len(of_steps) else of_steps
 
 
 def _gap_interval(across: AcrossGroups, query: Query, level: float) -> tuple[float, float] | None:

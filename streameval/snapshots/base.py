@@ -211,6 +211,7 @@ class KindSnapshot(Snapshot):
     _custom_metrics: ClassVar[dict[str, Metric]]
     _units: Units | None = None  # In a `Clustered`.
     _has_sequences = False  # Rows came in images or sequences, and there are no units to tell which.
+    _stack_size = 0  # In a stack, how many snapshots it stands for.
     __iter__ = None
 
     def __getitem__(self, name: str) -> float:
@@ -289,7 +290,7 @@ class KindSnapshot(Snapshot):
     def _value(self, query: Query) -> float:
         if query.metric.needs and query.metric.needs not in query.options:
             raise UnknownName(f"{query.metric.name} has no flat name: call it with its {query.metric.needs}")
-        return _number(query(self), query)
+        return query(self) if self._stack_size else _number(query(self), query)
 
     def _bounds(self, query: Query) -> Interval:
         value = self._value(query)
@@ -340,7 +341,7 @@ class KindSnapshot(Snapshot):
             low, high = least, most
         return Interval(float(min(max(low, least), value)), float(max(min(high, most), value)))
 
-    def _evidence(self, query: Query) -> float:
+    def _evidence(self, query: Query) -> Any:
         """About how many rows a value rests on."""
         return self.count
 
@@ -348,16 +349,16 @@ class KindSnapshot(Snapshot):
         """About how many rows of equal weight would make a value as sure."""
         return self._evidence(query)
 
-    def _stacked_cells(self) -> int:
-        """How many cells each snapshot may take in a stack; 0 for a kind that has no stacks."""
+    def _stacked_cells(self, query: Query) -> int:
+        """How many cells each snapshot takes in a stack, beside its tables'; 0 for a kind without stacks."""
         return 0
 
     def _can_stack(self, query: Query) -> bool:
-        return query.metric.vectorized and self._stacked_cells() > 0
+        return query.metric.vectorized and self._stacked_cells(query) > 0
 
     def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
         """A stack of `size` snapshots, from tables whose first coordinate says whose each cell is."""
-        return self._stacked([stacked(table, size) for table in tables])
+        return self._replace(_stack_size=size)._stacked([stacked(table, size) for table in tables])
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
         """These settings with stacked tables, so that each vectorized metric gives one value per snapshot."""

@@ -111,8 +111,8 @@ class CalibrationSnapshot(KindSnapshot):
     def _effective_rows(self, query: Query) -> Any:
         return intervals.effective_rows(self._truths.values.sum(-2))
 
-    def _stacked_cells(self) -> int:
-        return 2 * self.bins + len(self._classes.labels)
+    def _stacked_cells(self, query: Query) -> int:
+        return self.bins
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
         return self._replace(_truths=tables[0], _cells=tables[1])

@@ -39,6 +39,7 @@ class ConfusionSnapshot(PerClassSnapshot):
     _pairs: Entries
     _threshold: float | None
     _other_weight: Array | None = None  # In place of the pairs' own: a resample, or a stack of them.
+    _slot_pairs: tuple[Array, Array] | None = None  # The pairs' coordinates as places in `_slots`.
 
     def __init__(
         self,
@@ -137,15 +138,16 @@ class ConfusionSnapshot(PerClassSnapshot):
             )
         truth, pred, weight = self._listed_cells()
         matrix = np.zeros((*weight.shape[:-1], size, size), weight.dtype)
-        matrix[..., truth, pred] = weight
+        if size:
+            np.add.at(matrix, (*np.indices(weight.shape, sparse=True)[:-1], truth, pred), weight)
         return frozen(matrix)
 
     def normalized(self, by: Literal["true", "pred", "all"] = "true") -> Array:
         """`matrix` as shares of each true class, of each predicted class, or of everything."""
         c, listed = self._outcomes, self._listed
         wholes = {
-            "true": c.true[..., listed, None],
-            "pred": c.predicted[..., None, listed],
+            "true": self._of_classes(listed, c.true)[..., None],
+            "pred": self._of_classes(listed, c.predicted)[..., None, :],
             "all": np.asarray(c.total)[..., None, None],
         }
         if by not in wholes:
@@ -174,7 +176,9 @@ class ConfusionSnapshot(PerClassSnapshot):
     @lazy
     def _outcomes(self) -> PairOutcomes:  # type: ignore[override]
         (truth, pred), weight, size = self._pairs.coords, self._weight, len(self._classes.labels)
-        if weight.ndim > 1:  # Stacked sums cannot grow by themselves to make room for abstentions.
+        if self._slots is not None and self._slot_pairs:
+            (truth, pred), size = self._slot_pairs, self._slots.shape[-1]
+        elif weight.ndim > 1:  # Stacked sums cannot grow by themselves to make room for abstentions.
             size = max(size, int(pred.max(initial=0)) + 1)
         return PairOutcomes(truth, pred, weight.astype(np.float64), size, weight.dtype.kind == "i")
 
@@ -197,11 +201,31 @@ class ConfusionSnapshot(PerClassSnapshot):
         rows = self._pairs.rows.sum(-1)
         return rows if rows.ndim else int(rows)
 
-    def _stacked_cells(self) -> int:
-        return (len(self._classes.labels) + 1) ** 2
+    def _stacked_cells(self, query: Query) -> int:
+        """A user's function may read `matrix`."""
+        return (len(self._classes.labels) + 1) ** 2 if query.metric.custom else 1
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
-        return self._replace(_pairs=tables[0])
+        """Where the classes far outnumber a snapshot's cells, it has outcomes for only those that it uses."""
+        pairs, classes = tables[0], len(self._classes.labels)
+        if classes <= 8 * pairs.size:
+            return self._replace(_pairs=pairs)
+        slots, rows, columns = confusion.classes_in_use(pairs.coords[0], pairs.coords[1], classes)
+        return self._replace(_pairs=pairs, _slots=slots, _slot_pairs=(rows, columns))
+
+    def _of_classes(self, positions: int | Array, amounts: Array) -> Any:
+        if self._slots is None:
+            return super()._of_classes(positions, amounts)
+        keys, stack = self._slot_keys, np.arange(self._stack_size)
+        wanted = np.add.outer(positions, stack * (len(self._classes.labels) + 1))
+        found, unused = keys.searchsorted(wanted), (stack + 1) * self._slots.shape[1] - 1
+        return amounts.take(np.where(keys[found] == wanted, found, unused)).T
+
+    @lazy
+    def _slot_keys(self) -> Array:
+        """A rising number for each snapshot and class of a stack's `_slots`."""
+        assert self._slots is not None
+        return (self._slots + np.arange(self._stack_size)[:, None] * (len(self._classes.labels) + 1)).ravel()
 
     def _against_rest(self, position: int) -> Array:
         truth, pred = self._pairs.coords
@@ -218,12 +242,12 @@ class ConfusionSnapshot(PerClassSnapshot):
         )
 
     def _listed_cells(self) -> tuple[Array, Array, Array]:
-        """The cells among `labels`, by their places in it."""
+        """The cells by their places in `labels`. Those outside it have no weight."""
         place = np.full(len(self._classes.labels) + 1, -1)
         place[self._listed] = np.arange(len(self._listed))
         truth, pred = (place[axis] for axis in self._pairs.coords)
         inside = (truth >= 0) & (pred >= 0)
-        return truth[inside], pred[inside], self._weight[..., inside]
+        return truth, pred, np.where(inside, self._weight, 0)
 
     def _need_an_order(self, what: str, remedy: str) -> None:
         classes = self._classes

@@ -56,7 +56,6 @@ class CurvesSnapshot(LabelledSnapshot):
     _scale: Scale
     multilabel: bool
     _bound: int | None = None  # In a copy whose metrics give their low (0) or high (1) bound.
-    _stack_size = 0
 
     def __init__(
         self,
@@ -228,7 +227,7 @@ class CurvesSnapshot(LabelledSnapshot):
             if len(_laid_out) > _LARGE_GRIDS and (oldest := _laid_out.popleft()()) is not None:
                 for name in "_histogram", "_pooled":
                     vars(oldest).pop(name, None)
-        float_type = widest([FLOAT_TYPES[index] for index in self._totals.coords[0].tolist()])
+        float_type = widest([FLOAT_TYPES[index] for index in np.unique(self._totals.coords[0]).tolist()])
         return BinGrid(
             self._bins.widened(),
             (self._stack_size or 1) if self.binary else len(self._classes.labels),
@@ -248,8 +247,8 @@ class CurvesSnapshot(LabelledSnapshot):
     def _can_stack(self, query: Query) -> bool:
         return self.binary and not query.metric.custom
 
-    def _stacked_cells(self) -> int:
-        return min(self._max_bins, 4096)
+    def _stacked_cells(self, query: Query) -> int:
+        return 1
 
     def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
         """Each snapshot's one curve becomes a column of the same grid."""
@@ -340,9 +339,11 @@ class CurvesSnapshot(LabelledSnapshot):
     def _shares(self, values: Array, histogram: BinGrid, average: Any) -> Array:
         return ~np.isnan(values) * (add_up(histogram.positive) if average == "weighted" else 1.0)
 
-    def _evidence(self, query: Query) -> float:
-        rows = self._source(None, query.options.get("label")).rows.sum((1, 2))
-        return min(self.count, rows[1], rows[0] if query.metric.name != "average_precision" else math.inf)
+    def _evidence(self, query: Query) -> Any:
+        rows = self._source(None, query.options.get("label")).rows.sum(-1)
+        negative, positive = rows if self._stack_size else rows.sum(1)
+        fewer = positive if query.metric.name == "average_precision" else np.minimum(negative, positive)
+        return np.minimum(self.count, fewer)
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         name = declared.name

@@ -88,10 +88,9 @@ class EntitiesSnapshot(PerClassSnapshot):
     @lazy
     def _table(self) -> Array:
         """By type and outcome, the columns of `Entries.values`."""
-        (types, outcomes), values = self._entities
-        table = np.zeros((*values.shape[:-2], len(self._classes.labels), OUTCOMES, values.shape[-1]))
-        table[..., types, outcomes, :] = values
-        return table
+        ((types, outcomes), values), size = self._entities, len(self._classes.labels)
+        table = intervals.gathered(types * OUTCOMES + outcomes, values, size * OUTCOMES)
+        return table.reshape(*values.shape[:-2], size, OUTCOMES, values.shape[-1])
 
     @lazy
     def _outcomes(self) -> EntityOutcomes:  # type: ignore[override]
@@ -107,8 +106,8 @@ class EntitiesSnapshot(PerClassSnapshot):
         rows = self._sequences.rows.sum(-1)
         return rows if rows.ndim else int(rows)
 
-    def _stacked_cells(self) -> int:
-        return len(self._classes.labels) * OUTCOMES + self._sequences.size
+    def _stacked_cells(self, query: Query) -> int:
+        return len(self._classes.labels) * OUTCOMES + 1
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
         return self._replace(_sequences=tables[0], _entities=tables[1])

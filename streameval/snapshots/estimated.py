@@ -151,7 +151,7 @@ class EstimatedSnapshot(ConfusionSnapshot):
             return self._rows * divide(self._outcomes.predicted[..., position], self._outcomes.total, 0)
         return self._rows
 
-    def _stacked_cells(self) -> int:
+    def _stacked_cells(self, query: Query) -> int:
         return self._reference.chance.size * len(self._classes.labels)
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:

@@ -1,7 +1,7 @@
 """The snapshot of a `MultilabelConfusionMatrix`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from streameval.snapshots.resampling import DRAWS, MAX_CANDIDATES, interval_from
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
 from streameval.state.runs import sum_runs
+from streameval.state.stacked import stacked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,13 +57,13 @@ class MultilabelSnapshot(PerClassSnapshot):
     def _exact_match_interval(self, query: Query, level: float) -> tuple[float, float]:
         return intervals.of_mean(self._exact_rows(), self._rows.values, SHARE, level)
 
-    @metric(direction="lower", range=SHARE, interval=_hamming_interval)
+    @metric(direction="lower", range=SHARE, interval=_hamming_interval, vectorized=True)
     def hamming_loss(self) -> float:
         """The share of cells (a row's label) that were predicted wrong."""
         wrong, cells, _ = _hamming(self._outcomes)
         return divide(add_up(wrong[..., self._listed]), add_up(cells[..., self._listed]))
 
-    @metric(direction="higher", range=SHARE, interval=_exact_match_interval)
+    @metric(direction="higher", range=SHARE, interval=_exact_match_interval, vectorized=True)
     def exact_match(self) -> float:
         """The share of rows with every label right."""
         return mean(self._exact_rows(), self._rows.weight)
@@ -70,7 +71,8 @@ class MultilabelSnapshot(PerClassSnapshot):
     @lazy
     def matrix(self) -> Array:
         """[[tn, fp], [fn, tp]] for each of `labels`, as in scikit-learn."""
-        return frozen(self._table[self._listed, :, int(self._weighted)].reshape(-1, 2, 2))
+        weight = self._table[..., int(self._weighted)].take(self._listed, -2)
+        return frozen(weight.reshape(*weight.shape[:-1], 2, 2))
 
     def plot(self, name: str = "f1", *, n: int = 20, ax: "Axes | None" = None) -> "Axes":
         """The `n` worst labels by a per-class metric, with intervals."""
@@ -89,31 +91,42 @@ class MultilabelSnapshot(PerClassSnapshot):
         """By label and (tn, fp, fn, tp), the columns of `Entries.values`."""
         if self._other_table is not None:
             return self._other_table
-        shape = len(self._classes.labels), 4, 3 if self._weighted else 1
-        table = np.zeros(shape, np.float64 if self._weighted else np.int64)
-        are_runs = self._cells.coords[1] >= TRUE_NEGATIVE
-        (coords, values), ((firsts, outcomes), runs) = self._cells.take(~are_runs), self._cells.take(are_runs)
+        shape = (self._stack_size,) * (self._stack_size > 0) + (len(self._classes.labels),)
+        table = np.zeros((*shape, 4, 3), np.float64) if self._weighted else np.zeros((*shape, 4, 1), np.int64)
+        are_runs = self._cells.coords[-1] >= TRUE_NEGATIVE
+        (coords, values), ((*firsts, outcomes), runs) = (
+            self._cells.take(own) for own in (~are_runs, are_runs)
+        )
         table[coords] = values
-        weighted = sum_runs(firsts, outcomes - TRUE_NEGATIVE, runs, len(table))
+        weighted = sum_runs(firsts, outcomes - TRUE_NEGATIVE, runs, shape)
         # The true negatives of unweighted rows are not stored: they are the rows that are left.
-        table[:, 0] = weighted + np.maximum(self.count - table[:, :, 0].sum(1) - weighted[:, 0], 0)[:, None]
+        left = np.asarray(self.count)[..., None] - np.einsum("...i->...", table[..., 0]) - weighted[..., 0]
+        table[..., 0, :] = weighted + np.maximum(left, 0)[..., None]
         return table
 
     @lazy
     def _outcomes(self) -> ClassOutcomes:  # type: ignore[override]
-        return ClassOutcomes.of_table(self._table[:, :, int(self._weighted)].astype(np.float64))
+        return ClassOutcomes.of_table(self._table[..., int(self._weighted)].astype(np.float64))
 
     @lazy
     def _has_ignored_cells(self) -> bool:
-        return bool((self._cells.coords[1] == IGNORED).any())
+        return bool((self._cells.coords[-1] == IGNORED).any())
 
     @lazy
     def _row_outcomes(self) -> ClassOutcomes:
         tp, fp, fn = (axis.astype(np.float64) for axis in self._rows.coords)
         return ClassOutcomes(tp, fp, fn, len(self._classes.labels) - tp - fp - fn)
 
-    def _count(self) -> int:
-        return int(self._rows.rows.sum())
+    def _count(self) -> Any:
+        rows = self._rows.rows.sum(-1)
+        return rows if rows.ndim else int(rows)
+
+    def _stacked_cells(self, query: Query) -> int:
+        return 4 * len(self._classes.labels)
+
+    def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
+        """The cells keep their snapshot's position as a coordinate, which becomes an axis of `_table`."""
+        return self._replace(_rows=stacked(tables[0], size), _cells=tables[1], _stack_size=size)
 
     def _exact_rows(self) -> Array:
         self._need_all_labels("exact_match")
@@ -138,7 +151,7 @@ class MultilabelSnapshot(PerClassSnapshot):
         return ratios.terms(formula(rows), self._rows.weight * rows.present, worst if fill is None else fill)
 
     def _against_rest(self, position: int) -> Array:
-        return self._table[position]
+        return self._table[..., position, :, :]
 
     def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
         formula, options = formula_of(query), query.options

@@ -1,18 +1,20 @@
 """Snapshots made of snapshots: groups and collections."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streameval.lazy import lazy
 from streameval.metrics.intervals import wilson
-from streameval.snapshots.across_groups import SUMMARIES, AcrossGroups, values_by_group
+from streameval.snapshots.across_groups import SUMMARIES, AcrossGroups
 from streameval.snapshots.base import ROW_KEYS, KindSnapshot, Period, Snapshot
 from streameval.snapshots.registry import Metric, Query, UnknownName, nearest
-from streameval.snapshots.rows import Row, marked, with_metrics
+from streameval.snapshots.rows import Row, chosen, filled, marked
+from streameval.snapshots.stacks import SharedTables, Stack
 from streameval.state.entries import Array
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     _keys: Sequence[Key]
     _build: Callable[[int], Snapshot]
     _build_total: Callable[[], Snapshot]
+    _parts: Callable[[], Mapping[str, SharedTables]] | None  # The tables of all the groups.
 
     def __init__(
         self,
@@ -51,9 +54,10 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         period: Period | None = None,
         key_names: tuple[str, ...] = (),
         regroup: Regroup | None = None,
+        parts: Callable[[], Mapping[str, SharedTables]] | None = None,
     ) -> None:
         vars(self).update(_keys=keys, _build=build, _build_total=total, _period=period)
-        vars(self).update(key_names=key_names, _regroup=regroup)
+        vars(self).update(key_names=key_names, _regroup=regroup, _parts=parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = {"period": self._period, "key_names": self.key_names, "regroup": self._regroup}
@@ -130,14 +134,13 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
             raise ValueError(f"{name} is neither better high nor better low, so no group is worst")
         if n < 0:
             raise ValueError(f"n must be 0 or more, not {n}")
-        found = []
-        for key, value in values_by_group(self, self.total, name, {}).items():
-            leaf, query = self[key]._find(name)
-            found.append((key, value, leaf, leaf._evidence(query)))
-        values, rows = np.array([(value, rows) for _, value, _, rows in found], float).reshape(-1, 2).T
-        merit, perfect = _best_possible(declared, values, rows)
-        worst = (found[i] for i in np.lexsort((merit, rows < min_count, perfect))[:n])
-        return [Ranked(key, value, leaf.count) for key, value, leaf, _ in worst]
+        positions, values, rows, counts = AcrossGroups(self, self.total, "mean", name).read(
+            {}, lambda leaf, query: leaf._evidence(query), lambda leaf, _: leaf.count
+        )
+        merit, perfect = _best_possible(declared, values.astype(float), rows.astype(float))
+        worst = np.lexsort((merit, rows < min_count, perfect))[:n]
+        keys = map(self._keys.__getitem__, positions[worst].tolist())
+        return list(map(Ranked, keys, values[worst].tolist(), counts[worst].astype(np.int64).tolist()))
 
     def to_rows(
         self,
@@ -152,8 +155,16 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         Keys without names are `group`, or `group_0`, `group_1`, … for tuples. `intervals` adds `NAME_low`
         and `NAME_high`, and makes the headline metrics the default.
         """
-        items = split_into_groups([({}, self)])
-        return marked(with_metrics(items, [self], names, per_class, level if intervals else None), self)
+        wanted = level if intervals else None
+        names = chosen([self], names, per_class, wanted)
+        return marked(filled(key_columns(self, self), self._stack, names, wanted), self)
+
+    @property
+    def _stack(self) -> Stack:
+        def build(positions: Sequence[int]) -> Iterator[Snapshot]:
+            return (self[self._keys[position]] for position in positions)
+
+        return Stack(build, len(self), self._parts and self._parts(), lambda: self.total)
 
     @lazy
     def _positions(self) -> dict[Key, int]:
@@ -287,18 +298,16 @@ def walk(snapshot: Snapshot, *, totals: bool = True, path: tuple[str, ...] = ())
     yield Member(path, snapshot)
 
 
-def split_into_groups(items: list[tuple[Row, Snapshot]]) -> list[tuple[Row, Snapshot]]:
-    """The items, with each grouped one split into its groups."""
-    grouped = [(row, snapshot) for row, snapshot in items if isinstance(snapshot, GroupedSnapshot)]
-    width = max((len(key) for _, groups in grouped for key in groups if isinstance(key, tuple)), default=0)
+def key_reducer(names: tuple[str, ...], kept: tuple[str, ...]) -> Callable[[Any], Key]:
+    """From a key with parts of these `names` to one with only those `kept`."""
+    return itemgetter(*map(names.index, kept))
 
-    if not grouped:
-        return items
-    first, taken = grouped[0][1], (*ROW_KEYS[1:], "count", "member")
-    names = [f"group_{name}" if name in taken or _knows(first, name) else name for name in first.key_names]
+
+def key_columns(like: GroupedSnapshot, keys: Collection[Key]) -> list[Row]:
+    """The start of each group's row."""
+    parts = [key if isinstance(key, tuple) else (key,) for key in keys]
+    width = max((len(key) for key in keys if isinstance(key, tuple)), default=0)
+    taken = *ROW_KEYS[1:], "count", "member"
+    names = [f"group_{name}" if name in taken or _knows(like, name) else name for name in like.key_names]
     names = names or [f"group_{i}" for i in range(width)] or ["group"]
-
-    def columns(key: Key) -> Row:
-        return dict(zip_longest(names, key if isinstance(key, tuple) else (key,)))
-
-    return [(row | columns(key), group) for row, groups in grouped for key, group in groups.items()]
+    return [dict(zip_longest(names, own)) for own in parts]

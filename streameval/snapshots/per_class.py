@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from operator import methodcaller
 from typing import Any, ClassVar, Literal, Protocol, Self, cast, overload
 
@@ -160,6 +161,10 @@ class PerClassSnapshot(LabelledSnapshot):
             return present
         return present * self._averaged[: present.shape[-1]]
 
+    def _of_classes(self, positions: int | Array, amounts: Array) -> Any:
+        """From an array like those of `_outcomes`."""
+        return amounts.T[positions].T
+
     def _ratio(
         self, formula: Formula, average: str | None, label: Label | None, zero_division: Any, worst: float
     ) -> Any:
@@ -169,7 +174,8 @@ class PerClassSnapshot(LabelledSnapshot):
             position = self._one_class(average, label)
             if position is None:
                 return math.nan if zero_division is None else zero_division
-            return ratios.each(formula(self._outcomes.map(lambda side: side.T[position])), zero_division)
+            own = self._outcomes.map(partial(self._of_classes, position))
+            return ratios.each(formula(own), zero_division)
         if average in ("macro", "weighted"):
             weight = self._kept if average == "macro" else self._kept * self._outcomes.true
             return ratios.average(
@@ -178,7 +184,7 @@ class PerClassSnapshot(LabelledSnapshot):
         if average == "micro":
             return ratios.pooled(formula(self._outcomes), self._kept, zero_division)
         if average is None:
-            return frozen(ratios.each(formula(self._outcomes), zero_division)[..., self._listed])
+            return frozen(self._of_classes(self._listed, ratios.each(formula(self._outcomes), zero_division)))
         raise self._bad_average(average)
 
     def _class_count(self, amounts: Array, average: str | None, label: Label | None) -> Any:
@@ -186,9 +192,9 @@ class PerClassSnapshot(LabelledSnapshot):
             position = self._one_class(average, label)
             if position is None:
                 return math.nan
-            chosen = amounts[..., position]
+            chosen = self._of_classes(position, amounts)
         elif average is None:
-            chosen = amounts[..., self._listed]
+            chosen = self._of_classes(self._listed, amounts)
         elif average in self._averages:
             chosen = add_up(amounts * self._kept)
         else:
@@ -239,9 +245,9 @@ class PerClassSnapshot(LabelledSnapshot):
             level,
         )
 
-    def _evidence(self, query: Query) -> float:
+    def _evidence(self, query: Query) -> Any:
         basis = self._basis(query)
-        return self.count if basis is None else float(basis[0]) / (2 if query.metric.name == "f1" else 1)
+        return self.count if basis is None else basis.T[0] / (2 if query.metric.name == "f1" else 1)
 
     def _effective_rows(self, query: Query) -> Any:
         if (basis := self._basis(query)) is not None:

@@ -1,30 +1,21 @@
 """The values of many snapshots as the rows of a table."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from streameval.snapshots.base import Snapshot
-from streameval.snapshots.stacks import Stack
+from streameval.snapshots.base import Snapshot, check_level
+from streameval.snapshots.registry import UnknownName
+from streameval.snapshots.stacks import Column, Stack
+from streameval.state.entries import Array
 
 Row = dict[str, Any]
 
 
 def tabulate(snapshots: Sequence[Snapshot], names: Sequence[str], level: float | None = None) -> list[Row]:
-    """A row for each snapshot, its groups taken together."""
-    return with_metrics([({}, snapshot) for snapshot in snapshots], snapshots[:1], names, False, level)
-
-
-def with_metrics(
-    items: list[tuple[Row, Snapshot]],
-    sources: Sequence[Snapshot],
-    names: Iterable[str] | None,
-    per_class: bool,
-    level: float | None,
-) -> list[Row]:
-    """Each item's row, with the count and the values of its snapshot."""
-    stack = Stack(lambda: (snapshot for _, snapshot in items))
-    return filled([dict(row) for row, _ in items], stack, chosen(sources, names, per_class, level), level)
+    """A row for each snapshot, its groups taken together. A `Series` is read at once."""
+    stack = getattr(snapshots, "_stack", None) or Stack.of(snapshots)
+    return filled([{} for _ in range(len(snapshots))], stack, list(dict.fromkeys(names)), level)
 
 
 def marked(rows: list[Row], source: Snapshot) -> list[Row]:
@@ -51,40 +42,35 @@ def chosen(
 
 def filled(rows: list[Row], stack: Stack, names: Sequence[str], level: float | None) -> list[Row]:
     """Give each row the count and the values of its snapshot. A name that some lack is NaN there."""
-    columns: dict[str, list[Any]] = {}
-    for name in names if level is None else ():
-        if (values := stack.at_once(name, lambda leaf, query: query(leaf))) is not None:
-            columns[name] = (values if values.dtype.kind == "f" else values.astype(int)).tolist()
-    counts, failures = stack.counts(), {}
-    one_by_one: dict[str, list[Row]] = {name: [] for name in names if name not in columns}
-    if one_by_one or counts is None:
-        counts = []
-        for snapshot in stack.snapshots():
-            counts.append(snapshot.count)
-            for name, cells in one_by_one.items():
-                try:
-                    cells.append(_cells(snapshot, name, level))
-                except ValueError as error:
-                    cells.append({})
-                    failures[name] = error
-    ordered = {"count": counts}
-    for name in names:
-        if name in columns:
-            ordered[name] = columns[name]
-            continue
-        cells = one_by_one[name]
-        if name in failures and not any(cells):
-            raise failures[name]
-        for column in max(cells, key=len, default=()):
-            ordered[column] = [cell.get(column, math.nan) for cell in cells]
-    for column, found in ordered.items():
+    columns = {"count": stack.counts.tolist()}
+    arrays = dict(zip(names, stack.read([Column(name) for name in names], ValueError), strict=True))
+    intervals = {} if level is None else _intervals(stack, arrays, level)
+    for name, values in arrays.items():
+        columns[name] = values.tolist()
+        if name in intervals:
+            columns[f"{name}_low"], columns[f"{name}_high"] = zip(*intervals[name], strict=True)
+    for column, found in columns.items():
         for row, value in zip(rows, found, strict=True):
             row[column] = value
     return rows
 
 
-def _cells(snapshot: Snapshot, name: str, level: float | None) -> Row:
-    cells = {name: snapshot.value(name)}
-    if level is not None and snapshot.describe(name).has_interval:
-        cells[f"{name}_low"], cells[f"{name}_high"] = snapshot.interval(name, level=level)
-    return cells
+def _intervals(
+    stack: Stack, values: Mapping[str, Array], level: float
+) -> dict[str, list[tuple[float, float]]]:
+    """For the names that have an interval in some snapshot."""
+    check_level(level)
+    found: dict[str, list[tuple[float, float]]] = {}
+    positions = stack.distinct[0].tolist()  # Without rows there is no interval.
+    for position, snapshot in zip(positions, stack.snapshots(positions), strict=True):
+        for name, own in values.items():
+            try:
+                leaf, query = snapshot._find(name)
+            except UnknownName:
+                continue
+            if leaf._why_no_interval(query) is None:
+                if name not in found:
+                    found[name] = [(math.nan, math.nan)] * stack.size
+                if math.isfinite(own[position]):
+                    found[name][position] = leaf._interval(query, level)
+    return found

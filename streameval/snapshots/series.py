@@ -12,11 +12,12 @@ from streameval.metrics.changes import LEAST_HISTORY, shifts
 from streameval.snapshots.across_groups import is_across_groups
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.display import Displayable
-from streameval.snapshots.nested import GroupedSnapshot, Key, split_into_groups, walk
+from streameval.snapshots.nested import GroupedSnapshot, Key, key_columns
 from streameval.snapshots.registry import Query
-from streameval.snapshots.rows import Row, chosen, filled, marked, with_metrics
+from streameval.snapshots.rows import Row, chosen, filled, marked
 from streameval.snapshots.short_names import full_name
-from streameval.snapshots.stacks import Stack, WindowStack, WindowTables
+from streameval.snapshots.stacks import Column, Stack
+from streameval.snapshots.steps import GroupStepStack, StepStack, WindowTables, grouped_prefix, groups_at
 from streameval.state.entries import Array
 
 if TYPE_CHECKING:
@@ -49,20 +50,25 @@ class Track(NamedTuple):
 class Series(Displayable, Sequence[Any]):
     """A window's snapshots, one per step, oldest first."""
 
-    def __init__(self, snapshots: Sequence[Snapshot], tables: WindowTables | None = None) -> None:
-        self._snapshots, self._tables = snapshots, tables
+    def __init__(self, source: Sequence[Snapshot] | WindowTables) -> None:
+        self._tables = source if isinstance(source, WindowTables) else None
+        self._snapshots: Sequence[Snapshot] = () if isinstance(source, WindowTables) else source
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Series, (list(self),)
 
     def __getitem__(self, index: int | slice) -> Any:
+        tables = self._tables
+        if tables is None:
+            return Series(self._snapshots[index]) if isinstance(index, slice) else self._snapshots[index]
         if not isinstance(index, slice):
-            return self._snapshots[range(len(self))[index]]
-        tables = self._tables if index.step in (None, 1) else None
-        return Series(self._snapshots[index], tables and tables._replace(steps=tables.steps[index]))
+            return tables.step(index)
+        if index.step in (None, 1):
+            return Series(tables._replace(steps=tables.steps[index]))
+        return Series([self[at] for at in range(len(self))[index]])
 
     def __len__(self) -> int:
-        return len(self._snapshots)
+        return len(self._tables.steps if self._tables else self._snapshots)
 
     def __repr__(self) -> str:
         return f"Series({len(self)} steps{', estimated' * self.estimated})"
@@ -90,25 +96,19 @@ class Series(Displayable, Sequence[Any]):
 
         `intervals` adds `NAME_low` and `NAME_high`, and makes the headline metrics the default.
         """
-        tables, wanted = self._tables, level if intervals else None
+        if not self:
+            return []
+        wanted, whole = level if intervals else None, self._whole
         names = names if names is None else [names] if isinstance(names, str) else list(names)
-        if self and any(is_across_groups(self._whole, name) for name in names or ()):
-            items = [({"start": step.start, "end": step.end}, step) for step in self]
-            return marked(with_metrics(items, [self._whole], names, per_class, wanted), self._whole)
-        if not (tables and tables.steps):
-            steps = list(self)
-            items = split_into_groups([({"start": step.start, "end": step.end}, step) for step in steps])
-            rows = with_metrics(items, steps, names, per_class, wanted)
-            return rows and marked(rows, self._whole)
-        stack = self._stack(tables, "" if isinstance(self._whole, GroupedSnapshot) else None)
-        limits = (tables.limits(range(step, step + 1)) for step in tables.steps)
-        of_steps = [{"start": start, "end": end} for start, end in limits]
-        of_groups = [row for row, _ in split_into_groups([({}, self._whole)])]
-        places = zip(*(axis.tolist() for axis in stack.places), strict=True)
-        rows = [of_steps[step] | of_groups[group] for step, group in places]
-        return marked(
-            filled(rows, stack, chosen([self._whole], names, per_class, wanted), wanted), self._whole
-        )
+        rows, stack = [{"start": start, "end": end} for start, end in self._limits()], self._stack
+        if isinstance(whole, GroupedSnapshot) and not any(is_across_groups(whole, n) for n in names or ()):
+            stack, keys, steps, groups = self._groups("")
+            of_groups = key_columns(whole, keys)
+            rows = [
+                rows[step] | of_groups[at] for step, at in zip(steps.tolist(), groups.tolist(), strict=True)
+            ]
+        names = chosen([whole] if self._tables else self, names, per_class, wanted)
+        return marked(filled(rows, stack, names, wanted), whole)
 
     def changes(self, name: str) -> list[Change]:
         """Where a flat name changed for the worse, in the total or in a group, in the order of detection.
@@ -121,10 +121,7 @@ class Series(Displayable, Sequence[Any]):
         name = full_name(self._whole, name)
         self._whole.value(name)  # Raises for a name that no step could answer.
         declared = self._whole.describe(name)
-        members = walk(self._whole, totals=False)
-        grouped = next((m.prefix for m in members if m.grouped and name.startswith(m.prefix)), None)
-        if is_across_groups(self._whole, name):
-            grouped = None
+        grouped = None if is_across_groups(self._whole, name) else grouped_prefix(self._whole, name)
         is_sum = self._is_sum(name)
         found = []
         for prefix in dict.fromkeys([None, grouped]):
@@ -144,22 +141,19 @@ class Series(Displayable, Sequence[Any]):
 
     def _totals(self, names: Sequence[str]) -> tuple[Array, Array]:
         """Each step's count, and its value of each name as a column. Groups are taken together."""
-        stack = self._stack(self._tables, None) if self._tables else Stack(self.__iter__)
-        counts, columns = np.array(stack.counts() or [step.count for step in self]), []
-        # Steps without rows all have the same values, so only the first is read.
-        read, places = np.unique(np.where(counts, np.arange(len(self)), counts.argmin()), return_inverse=True)
-        for name in names:
-            if (values := counts if name == "count" else stack.at_once(name, _value)) is None:
-                own = Stack(lambda: (self[step] for step in read.tolist()))
-                values = np.array([row[name] for row in filled([{} for _ in read], own, [name], None)])[
-                    places
-                ]
-            columns.append(values)
-        return counts, np.array(columns, float).reshape(len(names), len(self)).T
+        stack = self._stack
+        read = iter(stack.read([Column(name) for name in names if name != "count"], ValueError))
+        columns = [stack.counts if name == "count" else next(read) for name in names]
+        return stack.counts, np.array(columns, float).reshape(len(names), len(self)).T
 
     def _start(self, step: int) -> Any:
         tables = self._tables
         return tables.limits(tables.steps[step : step + 1])[0] if tables else self[step].start
+
+    def _limits(self) -> Iterator[tuple[Any, Any]]:
+        if tables := self._tables:
+            return (tables.limits(range(step, step + 1)) for step in tables.steps)
+        return ((step.start, step.end) for step in self)
 
     def _is_sum(self, name: str) -> bool:
         """Whether the value grows with the rows, as `count` and `fp` do, rather than being a rate."""
@@ -171,40 +165,31 @@ class Series(Displayable, Sequence[Any]):
             return self._tables.summed(self._tables.steps[:0]).value(name) == 0
         return declared.vectorized and not (declared.custom or declared.has_interval)
 
-    def _stack(self, tables: WindowTables, prefix: str | None) -> WindowStack:
-        """Of the steps, or of each step's groups in the member at `prefix`."""
-        if prefix is None:
-            return WindowStack(self.__iter__, tables, self._whole)
+    @property
+    def _stack(self) -> Stack:
+        """Of the steps."""
+        return StepStack(self._tables, self._whole) if self._tables else Stack.of(self)
 
-        def groups() -> Iterator[Snapshot]:
-            return (group for step in self for group in _groups_at(step, prefix).values())
-
-        whole = _groups_at(self._whole, prefix)
-        return WindowStack(groups, tables, whole, prefix, list(whole))
+    def _groups(self, prefix: str) -> tuple[Stack, list[Key], Array, Array]:
+        """The groups of all steps in the member at `prefix`, their keys, and the step and key of each."""
+        if self._tables:
+            stack = GroupStepStack(self._tables, self._whole, prefix)
+            return stack, list(stack.groups), *stack.places
+        members, codes = [groups_at(step, prefix) for step in self], dict[Key, int]()
+        places = [(at, codes.setdefault(key, len(codes))) for at, own in enumerate(members) for key in own]
+        groups = [group for own in members for group in own.values()]
+        steps, keys = np.array(places, np.int64).reshape(-1, 2).T
+        return Stack.of(groups), list(codes), steps, keys
 
     def _tracks(self, name: str, prefix: str | None) -> Iterator[tuple[Key, Track]]:
         """The total's track, or that of each group in the member at `prefix`."""
-        own_name = name.removeprefix(prefix or "")
-        stack = self._stack(self._tables, prefix) if self._tables else None
-        if stack and (values := stack.at_once(own_name, _value)) is not None:
-            rows = stack.at_once(own_name, _effective_rows)
-            assert rows is not None
-            (steps, groups), keys = stack.places, stack.keys or [None]
-            order = np.argsort(groups, kind="stable")
-            for key, own in zip(keys, np.split(order, np.bincount(groups).cumsum()), strict=False):
-                yield key, Track(steps[own], values[own].astype(float), rows[own].astype(float))
-            return
-        found: dict[Key, list[tuple[int, float, float]]] = {}
-        for position, step in enumerate(self):
-            for key, snapshot in ({None: step} if prefix is None else _groups_at(step, prefix)).items():
-                if snapshot.count:
-                    leaf, query = snapshot._find(own_name)
-                    found.setdefault(key, []).append(
-                        (position, leaf._value(query), leaf._effective_rows(query))
-                    )
-        for key, readings in found.items():
-            steps, values, rows = np.array(readings, float).T
-            yield key, Track(steps.astype(int), values, rows)
+        total = self._stack, [None], np.arange(len(self)), np.zeros(len(self), np.int64)
+        stack, keys, steps, groups = total if prefix is None else self._groups(prefix)
+        name = name.removeprefix(prefix or "")
+        values, rows = stack.read([Column(name, _value), Column(name, _effective_rows)])
+        order = np.argsort(groups, kind="stable")
+        for key, own in zip(keys, np.split(order, np.bincount(groups).cumsum()), strict=False):
+            yield key, Track(steps[own], values[own].astype(float), rows[own].astype(float))
 
     def _judged(self, track: Track, is_sum: bool) -> Track:
         """The steps that have something to say."""
@@ -223,12 +208,9 @@ class Series(Displayable, Sequence[Any]):
 
 
 def _value(leaf: KindSnapshot, query: Query) -> Any:
-    return query(leaf)
+    """A user's function is not asked about an empty step."""
+    return leaf._value(query) if leaf._stack_size or leaf.count else math.nan
 
 
 def _effective_rows(leaf: KindSnapshot, query: Query) -> Any:
     return leaf._effective_rows(query)
-
-
-def _groups_at(snapshot: Snapshot, prefix: str) -> GroupedSnapshot:
-    return next(member.snapshot for member in walk(snapshot, totals=False) if member.prefix == prefix)

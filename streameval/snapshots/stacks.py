@@ -1,5 +1,6 @@
-"""Many snapshots read together: one by one, or from a window's tables with one call of the metric."""
+"""Many snapshots read together: from their tables with a few calls of a metric, or else one by one."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,125 +9,170 @@ import numpy as np
 
 from streameval.lazy import lazy
 from streameval.snapshots.base import KindSnapshot, Snapshot
-from streameval.snapshots.registry import Query
-from streameval.state.entries import Array, Entries, starts_of_runs, sum_by
-from streameval.state.layout import Layout
-from streameval.state.tally import Tally, settle
+from streameval.snapshots.registry import Query, UnknownName
+from streameval.state.entries import Array, Entries, sum_by
+from streameval.state.layout import TableSpec
+from streameval.state.tally import settle
 
-BLOCK_CELLS = 2**18  # A block of this many cells stays in the processor's cache.
+BLOCK_CELLS = 2**17  # A block of this many cells stays in the processor's cache.
 
 
-class WindowTables(NamedTuple):
-    """What a series was cut from. `parts` are by the prefix of their flat names."""
+class Column(NamedTuple):
+    """One number per snapshot. `read` gets the member with this flat name, or a stack of those members."""
 
-    steps: range
-    parts: Mapping[str, tuple[Layout, Tally]]
-    summed: Callable[[range], Snapshot]
-    limits: Callable[[range], tuple[Any, Any]]  # The start and the end of some steps.
+    name: str
+    read: Callable[[KindSnapshot, Query], Any] = lambda leaf, query: leaf._value(query)
+
+
+class SharedTables(NamedTuple):
+    """One kind's tables for all the snapshots of a stack. `position` says whose each entry is.
+
+    `needs_summing` if a snapshot has a cell more than once, as it does when its groups or buckets are added.
+    Otherwise positions must not fall.
+    """
+
+    specs: Sequence[TableSpec]
+    tables: Sequence[Entries]
+    position: Callable[[Entries], Array]
+    needs_summing: bool
+
+    def chunks(self) -> Iterator[list[Entries]]:
+        """The tables of some snapshots at a time, with the position as their first coordinate."""
+        first, largest = self.tables[0].coords[0], max(self.tables, key=lambda table: table.size)
+        if not len(first):
+            return
+        # Not all at once, since histograms grow several times when their integers are widened.
+        cuts = largest.coords[0][4 * BLOCK_CELLS :: 4 * BLOCK_CELLS].tolist()
+        for start, stop in pairwise(sorted({int(first[0]), *cuts, int(first[-1]) + 1})):
+            tables = (table.take(table.rows_between(start, stop)).widened() for table in self.tables)
+            yield list(map(self._placed, self.specs, tables))
+
+    def _placed(self, spec: TableSpec, table: Entries) -> Entries:
+        placed = Entries((self.position(table), *table.coords[-len(spec.shape) :]), table.values)
+        return settle(spec, [placed]).widened() if self.needs_summing else placed
 
 
 class Stack:
-    """Snapshots with the same settings. `build` may be called again, so that they need not all be kept."""
+    """`size` snapshots with the same settings. `build` makes those at some rising positions.
 
-    def __init__(self, build: Callable[[], Iterator[Snapshot]]) -> None:
-        self.snapshots = build
-
-    def counts(self) -> list[int] | None:
-        """Each snapshot's count, if they can be had at once."""
-        return None
-
-    def at_once(self, name: str, read: Callable[[KindSnapshot, Query], Any]) -> Array | None:
-        """`read` of each snapshot's member that has this name, if that takes only a few calls."""
-        return None
-
-
-class WindowStack(Stack):
-    """The snapshots of a window's steps, or with `keys`, of the groups in each that the series shows.
-
-    `whole` is the sum of the steps, and `prefix` leads from a step's snapshot to it.
+    `parts` has their tables, by the prefix of the flat names, and `whole` gives their sum.
     """
 
     def __init__(
         self,
-        build: Callable[[], Iterator[Snapshot]],
-        tables: WindowTables,
-        whole: Snapshot,
-        prefix: str = "",
-        keys: Sequence[Any] | None = None,
+        build: Callable[[Sequence[int]], Iterator[Snapshot]],
+        size: int,
+        parts: Mapping[str, SharedTables] | None = None,
+        whole: Callable[[], Snapshot] | None = None,
     ) -> None:
-        super().__init__(build)
-        self._steps, self._whole, self.keys = tables.steps, whole, keys
-        self._width = 1 if keys is None else len(keys)
-        self._parts = {
-            path.removeprefix(prefix): part for path, part in tables.parts.items() if path.startswith(prefix)
-        }
+        self.snapshots, self.size, self._parts, self._whole = build, size, parts or {}, whole
+
+    @staticmethod
+    def of(snapshots: Sequence[Snapshot]) -> "Stack":
+        return Stack(lambda positions: map(snapshots.__getitem__, positions), len(snapshots))
 
     @lazy
-    def places(self) -> tuple[Array, Array]:
-        """The step and the group of each snapshot, as positions in the series and in `keys`."""
-        return np.divmod(self._numbers, max(self._width, 1))
-
-    def counts(self) -> list[int]:
-        firsts = (self._placed(*part, 0, self._steps) for part in self._parts.values())
-        return np.max([sum_by(t.coords[0], t.rows, len(self._numbers)) for t in firsts], 0).tolist()
-
-    def at_once(self, name: str, read: Callable[[KindSnapshot, Query], Any]) -> Array | None:
-        leaf, query = self._whole._find(name)
-        if not (leaf._can_stack(query) and len(self._numbers)):
-            return None
-        part = next(part for path, part in self._parts.items() if name.startswith(path))
-        results = []
-        for tables, size in self._blocks(*part, max(1, BLOCK_CELLS // leaf._stacked_cells())):
-            with np.errstate(all="ignore"):  # A user's function may divide by an empty step's count.
-                found = read(leaf._stack_of(tables, size), query)
-            if np.shape(found) not in ((), (size,)):
-                raise TypeError(
-                    f"the metric {query.metric.name} must return one number per snapshot, not an array of"
-                    f" shape {np.shape(found)} for {size} snapshots"
-                )
-            results.append(np.broadcast_to(found, size))
-        return np.concatenate(results)
-
-    def _blocks(self, layout: Layout, tally: Tally, length: int) -> Iterator[tuple[list[Entries], int]]:
-        """The tables of up to `length` snapshots, numbered from 0, and how many those are."""
-        steps, largest = self._steps, max(tally.tables, key=lambda table: table.size)
-        # A few steps at a time, since histograms grow several times when their integers are widened.
-        cuts = largest.coords[0][largest.rows_between(steps.start, steps.stop)][::BLOCK_CELLS].tolist()
-        for first, last in pairwise(sorted({steps.start, *cuts[1:], steps.stop})):
-            tables = [self._placed(layout, tally, at, range(first, last)) for at in range(len(tally.tables))]
-            low, high = self._numbers.searchsorted(
-                [(step - steps.start) * self._width for step in (first, last)]
-            )
-            for start in range(low, high, length):
-                stop = min(start + length, high)
-                own = (table.take(table.rows_between(start, stop)) for table in tables)
-                yield (
-                    [Entries((t.coords[0] - start, *t.coords[1:]), t.values) for t in own],
-                    int(stop - start),
-                )
+    def counts(self) -> Array:
+        if not self._parts:
+            return np.array([snapshot.count for snapshot in self.snapshots(range(self.size))], np.int64)
+        firsts = ((part.position(part.tables[0]), part.tables[0].rows) for part in self._parts.values())
+        return np.max([sum_by(positions, rows, self.size) for positions, rows in firsts], 0)
 
     @lazy
-    def _numbers(self) -> Array:
-        """Step × groups + group, for each snapshot. A window around its groups shows those with rows."""
-        windows = (layout.steps for layout, _ in self._parts.values())
-        if self.keys is None or any(window and window.by_group for window in windows):
-            return np.arange(len(self._steps) * self._width)
-        firsts = (self._numbered(*part, 0, self._steps).coords[0] for part in self._parts.values())
-        numbers = np.sort(np.concatenate(list(firsts)), kind="stable")
-        return numbers[starts_of_runs(numbers)]
+    def distinct(self) -> tuple[Array, Array]:
+        """The positions worth reading, and the place of each among those. Empty snapshots are all alike."""
+        positions = np.arange(self.size)
+        if self._parts and self.size:
+            positions[self.counts == 0] = self.counts.argmin()
+        return np.unique(positions, return_inverse=True)
 
-    def _numbered(self, layout: Layout, tally: Tally, index: int, steps: range) -> Entries:
-        """Some steps of a table, with the snapshot's number in place of its leading coordinates."""
-        table = tally.tables[index]
-        table = table.take(table.rows_between(steps.start, steps.stop)).widened()
-        number, own = table.coords[0] - self._steps.start, table.coords[layout.leading_axes :]
-        if self.keys is not None:
-            position = dict(zip(self.keys, range(self._width), strict=True))
-            codes = np.array([position.get(key, 0) for key in tally.groups], np.int64)
-            number = number * self._width + codes.take(table.coords[1])
-        return settle(layout.tables[index], [Entries((number, *own), table.values)]).widened()
+    def read(self, columns: Sequence[Column], lacking: type[Exception] = UnknownName) -> list[Array]:
+        """An array for each column. It is NaN where a snapshot raises `lacking`, unless all of them do."""
+        found = self._at_once(columns) if self._whole and self._parts and self.size else {}
+        if others := [column for column in columns if column not in found]:
+            found |= self._one_by_one(others, lacking)
+        return [found[column] for column in columns]
 
-    def _placed(self, layout: Layout, tally: Tally, index: int, steps: range) -> Entries:
-        """The same, with the snapshot's position in this stack."""
-        (number, *own), values = self._numbered(layout, tally, index, steps)
-        return Entries((self._numbers.searchsorted(number), *own), values)
+    def _one_by_one(self, columns: Sequence[Column], lacking: type[Exception]) -> dict[Column, Array]:
+        found: dict[Column, list[Any]] = {column: [] for column in columns}
+        failures, (positions, places) = dict.fromkeys(columns, 0), self.distinct
+        for snapshot in self.snapshots(positions.tolist()):
+            for column, values in found.items():
+                try:
+                    values.append(column.read(*snapshot._find(column.name)))
+                except lacking:
+                    values.append(math.nan)
+                    failures[column] += 1
+                    if failures[column] == len(positions):
+                        raise
+        return {column: np.array(values)[places] for column, values in found.items()}
+
+    def _at_once(self, columns: Sequence[Column]) -> dict[Column, Array]:
+        """Those of the columns whose metrics take stacks."""
+        assert self._whole
+        members = {column: self._whole()._find(column.name) for column in columns}
+        found: dict[Column, Array] = {}
+        for prefix, part in self._parts.items():
+            own = {
+                column: query
+                for column, (leaf, query) in members.items()
+                if column.name.startswith(prefix) and leaf._can_stack(query)
+            }
+            if own:
+                found |= self._of_part(part, members[next(iter(own))][0], own)
+        return found
+
+    def _of_part(
+        self, part: SharedTables, like: KindSnapshot, queries: Mapping[Column, Query]
+    ) -> dict[Column, Array]:
+        pieces: dict[Column, list[Array]] = {column: [] for column in queries}
+        source, done = np.zeros(self.size, np.int64), 0
+        for positions, tables in _blocks(part, max(map(like._stacked_cells, queries.values())), self.size):
+            stack = like._stack_of(tables, len(positions))
+            source[positions] = np.arange(done, done := done + len(positions))
+            for column in list(pieces):
+                try:
+                    pieces[column].append(_read(column, stack, queries[column]))
+                except ValueError:  # Perhaps only some snapshots lack it, which reading each will show.
+                    del pieces[column]
+        return {column: np.concatenate(own).take(source) for column, own in pieces.items()}
+
+
+def _read(column: Column, stack: KindSnapshot, query: Query) -> Array:
+    with np.errstate(all="ignore"):  # A user's function may divide by an empty step's count.
+        found, size = np.asarray(column.read(stack, query)), stack._stack_size
+    if found.shape not in ((), (size,)):
+        raise TypeError(
+            f"the metric {query.metric.name} must return one number per snapshot, not an array of"
+            f" shape {found.shape} for {size} snapshots"
+        )
+    return np.broadcast_to(found if found.dtype.kind == "f" else found.astype(np.int64), size)
+
+
+def _blocks(part: SharedTables, fixed_cells: int, size: int) -> Iterator[tuple[Array, list[Entries]]]:
+    """The positions of some snapshots, and their tables. If any have no rows, the first stands for them all.
+
+    Every snapshot is padded to the largest of its block, so those of like size go together.
+    """
+    occupied = sum_by(part.position(part.tables[0]), part.tables[0].rows, size) > 0
+    if not occupied.all():
+        yield np.flatnonzero(~occupied)[:1], [Entries.empty(1 + len(spec.shape)) for spec in part.specs]
+    for tables in part.chunks():
+        low, high = tables[0].coords[0][[0, -1]]
+        positions = low + np.flatnonzero(occupied[low : high + 1])
+        starts: list[Array] = [table.coords[0].searchsorted(np.r_[positions, high + 1]) for table in tables]
+        cells = fixed_cells + np.diff(sum(starts))
+        order = np.argsort(cells, kind="stable")
+        while len(order):
+            within_reach = cells[order[: BLOCK_CELLS // cells[order[0]]]]
+            padded = within_reach * np.arange(1, len(within_reach) + 1)
+            chosen, order = np.split(order, [max(1, padded.searchsorted(BLOCK_CELLS, "right"))])
+            yield positions[chosen], [_runs(*pair, chosen) for pair in zip(tables, starts, strict=True)]
+
+
+def _runs(table: Entries, starts: Array, chosen: Array) -> Entries:
+    """The `chosen` ones of the runs of entries that begin at `starts`, numbered from 0."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    rows = np.arange(sizes.sum()) + (starts[chosen] - sizes.cumsum() + sizes).repeat(sizes)
+    own = Entries(table.coords[1:], table.values).take(rows)
+    return Entries((np.arange(len(chosen)).repeat(sizes), *own.coords), own.values)

@@ -49,8 +49,8 @@ class TopKSnapshot(TableSnapshot):
     def _ranks(self) -> Entries:
         return self.tables[0]
 
-    def _stacked_cells(self) -> int:
-        return self.k + 1
+    def _stacked_cells(self, query: Query) -> int:
+        return 1
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
         return self._replace(tables=tuple(tables))

@@ -1,5 +1,7 @@
 """Sets of labels as aligned runs of 2 ** level, so that "all labels but these few" takes little room."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streameval.state.entries import Array
@@ -22,12 +24,16 @@ def unlisted_runs(rows: Array, labels: Array, row_count: int, width: int) -> Arr
     return np.concatenate(found, axis=1)
 
 
-def sum_runs(firsts: Array, levels: Array, values: Array, width: int) -> Array:
-    """For each label, the sum of the `values` of the runs that hold it. No run is repeated."""
-    sums = np.zeros((width, values.shape[1]), values.dtype)
-    for level in set(levels.tolist()):
-        own = np.zeros(((width >> level) + 1, values.shape[1]), values.dtype)
-        own[firsts[levels == level] >> level] = values[levels == level]
+def sum_runs(coords: Sequence[Array], levels: Array, values: Array, shape: tuple[int, ...]) -> Array:
+    """For each label, the sum of the `values` of the runs that hold it. No run is repeated.
+
+    Labels are the last axis of `shape`, and the last of the `coords` is each run's first label.
+    """
+    sums, (*others, width) = np.zeros((*shape, values.shape[1]), values.dtype), shape
+    for level in np.unique(levels).tolist():
+        own = np.zeros((*others, (width >> level) + 1, values.shape[1]), values.dtype)
+        *places, firsts = (axis[levels == level] for axis in coords)
+        own[*places, firsts >> level] = values[levels == level]
         with np.errstate(over="ignore"):  # Squares may be infinite.
-            sums += own[np.arange(width) >> level]
+            sums += own.take(np.arange(width) >> level, -2)
     return sums

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streameval.state.entries import Array, Entries, order_by, starts_of_runs
+from streameval.state.entries import Array, Entries
 
 
 class StackedEntries(Entries):
-    """The same cells in several snapshots: `values` has one more leading axis."""
+    """The cells of several snapshots: each array has one more leading axis, and ends in empty cells."""
 
     @property
     def size(self) -> int:
@@ -30,10 +30,13 @@ class StackedEntries(Entries):
 
 
 def stacked(table: Entries, size: int) -> StackedEntries:
-    """From a table whose first coordinate says which of `size` snapshots a cell is in."""
+    """From a table whose first coordinate says which of `size` snapshots a cell is in, and never falls."""
     (position, *own), values = table
-    order = order_by(*own)
-    first = starts_of_runs(*(axis.take(order) for axis in own))
-    stack = np.zeros((size, int(first.sum()), values.shape[1]), values.dtype)
-    stack[position.take(order), first.cumsum() - 1] = values.take(order, 0)
-    return StackedEntries(tuple(axis.take(order[first]) for axis in own), stack)
+    sizes = np.bincount(position, minlength=size)
+    places = np.arange(sizes.max(initial=0))
+    is_padding = places >= sizes[:, None]
+    rows = (sizes.cumsum() - sizes)[:, None] + places
+    rows[is_padding] = 0  # Any real cell will do for coordinates.
+    values = values.take(rows, 0)
+    values[is_padding] = 0
+    return StackedEntries(tuple(axis.take(rows) for axis in own), values)

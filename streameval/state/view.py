@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streameval.state.entries import Array, Entries, add_repeats, concatenate
+from streameval.state.keys import in_order
 from streameval.state.layout import Layout
 from streameval.state.tally import Filter, Tally, owners_of, settle
 
@@ -39,10 +40,10 @@ class View(NamedTuple):
     def regrouped(self, new_key: Callable[[Any], Any]) -> "View":
         """With the groups that get the same new key summed."""
         assert self.groups is not None
-        groups: dict[Any, int] = {}
+        new_keys = list(map(new_key, self.groups))
+        groups = {key: code for code, key in enumerate(in_order(set(new_keys)))}
         codes = np.full(max(self.groups.values(), default=0) + 1, -1)
-        for key, code in self.groups.items():
-            codes[code] = groups.setdefault(new_key(key), len(groups))
+        codes[list(self.groups.values())] = list(map(groups.__getitem__, new_keys))
 
         def recoded(table: Entries) -> Entries:
             return Entries((codes.take(table.coords[0]), *table.coords[1:]), table.values)

@@ -1,13 +1,15 @@
 """Reading all steps and groups at once gives what each step's own snapshot gives."""
 
 import math
+import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 from sklearn import metrics
 
 import streameval as se
-from streameval.snapshots import Series, stacks
+from streameval.snapshots import Series, stacks, walk
 from tests.streams import LEAVES, NESTINGS, build, draw_rows, fed, named, words
 
 WINDOWS = [nesting for nesting in NESTINGS if {"minutes", "rows"} & set(words(nesting))]
@@ -42,6 +44,65 @@ def test_windows_without_rows(leaf):
     for nesting in WINDOWS:
         series = build(nesting, LEAVES[leaf]).series()
         assert_same_rows(series.to_rows(), Series(list(series)).to_rows())
+
+
+@pytest.mark.usefixtures("clock")
+@pytest.mark.parametrize("leaf", LEAVES)
+def test_groups_at_once_are_as_each_alone(leaf):
+    for weighted, nesting in enumerate(nesting for nesting in NESTINGS if "grouped" in words(nesting)):
+        rows = draw_rows(nesting, LEAVES[leaf], 0, 14, weighted % 2 == 1)
+        members = walk(fed(build(nesting, LEAVES[leaf]), rows).compute())
+        groups = next(member.snapshot for member in members if member.grouped)
+        each = pickle.loads(pickle.dumps(groups))  # It keeps the groups' snapshots, not their shared tables.
+        assert_same_rows(groups.to_rows(), each.to_rows())
+        for name in groups.headlines()[:: 1 + weighted]:
+            ours, theirs = ({one.group: one[1:] for one in own.worst(name, 99)} for own in (groups, each))
+            assert ours == {key: pytest.approx(found) for key, found in theirs.items()}
+            assert groups.bounds(f"mean/{name}") == pytest.approx(each.bounds(f"mean/{name}"), nan_ok=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_uneven_groups_of_a_vocabulary_against_scikit_learn(weighted, monkeypatch):
+    monkeypatch.setattr(stacks, "BLOCK_CELLS", 200)
+    random = np.random.default_rng(0)
+    truth, other, group = (np.minimum(random.zipf(1.4, 1500), most) for most in (49_999, 49_999, 12))
+    predicted = np.where(random.random(1500) < 0.6, truth, other)
+    weight = random.random(1500) if weighted else None
+    groups = se.evaluate(
+        se.Grouped(se.ConfusionMatrix(50_000)), truth, predicted, group=group, sample_weight=weight
+    )
+    oracles = {
+        "f1_macro": partial(metrics.f1_score, average="macro"),
+        "precision_weighted": partial(metrics.precision_score, average="weighted"),
+        "mcc": metrics.matthews_corrcoef,
+        "recall/2": partial(metrics.recall_score, labels=[2], average="macro", zero_division=np.nan),
+        "tn/49998": lambda y, p, sample_weight: len(y) if sample_weight is None else sample_weight.sum(),
+        "tn/3": lambda y, p, **how: metrics.multilabel_confusion_matrix(y, p, labels=[3], **how)[0, 0, 0],
+    }
+    for row in groups.to_rows([*oracles, "kappa_quadratic"]):
+        own = group == row["group"]
+        for name, oracle in oracles.items():
+            expected = oracle(truth[own], predicted[own], sample_weight=weight[own] if weighted else None)
+            assert row[name] == pytest.approx(expected, nan_ok=True), name
+        assert row["kappa_quadratic"] == pytest.approx(groups[row["group"]].kappa("quadratic"))
+
+
+def test_gaps_of_every_step():
+    random = np.random.default_rng(0)
+    truth, predicted, hour, sex, age = random.integers([2, 2, 6, 2, 3], size=(900, 5)).T
+    window = se.Window(se.Grouped(se.ConfusionMatrix(2), by=["sex", "age"]), span="8h", step="1h")
+    window.update(truth, predicted, time=hour * 3600, group=(sex, age))
+    series, right = window.series(end="latest"), truth == predicted
+    rows = series.to_rows(["age/gap/accuracy", "sex/ratio/accuracy", "mean/tp"])
+    assert [row["count"] for row in rows] == [0, 0, *np.bincount(hour)] and math.isnan(rows[0]["mean/tp"])
+    for at, row in enumerate(rows[2:]):
+        by_age, by_sex = (
+            [right[(hour == at) & (key == one)].mean() for one in set(key)] for key in (age, sex)
+        )
+        assert row["age/gap/accuracy"] == pytest.approx(np.ptp(by_age))
+        assert row["sex/ratio/accuracy"] == pytest.approx(min(by_sex) / max(by_sex))
+        assert row["mean/tp"] == pytest.approx((right & (truth == 1))[hour == at].sum() / 6)
 
 
 @pytest.fixture
