@@ -9,7 +9,7 @@ import numpy as np
 from streameval.metrics import gaps, intervals
 from streameval.snapshots.base import Interval, KindSnapshot, NoInterval, Snapshot
 from streameval.snapshots.registry import SHARE, Metric, Query
-from streameval.snapshots.stacks import Column, Stack
+from streameval.snapshots.stacks import Stack, StackColumn
 from streameval.snapshots.units import LeftOut
 from streameval.state.entries import Array, starts_of_runs, sum_by
 
@@ -60,10 +60,10 @@ class AcrossGroups(KindSnapshot):
     def read(self, options: Mapping[str, Any], *others: Callable[[KindSnapshot, Query], Any]) -> list[Array]:
         """Of the groups that have a value: their positions, their values, and what `others` read of them."""
 
-        def column(read: Callable[[KindSnapshot, Query], Any]) -> Column:
-            return Column(self._name, lambda leaf, query: read(leaf, query.given(options)))
+        def column(read: Callable[[KindSnapshot, Query], Any]) -> StackColumn:
+            return StackColumn(self._name, lambda leaf, query: read(leaf, query.given(options)))
 
-        columns = list(map(column, (Column(self._name).read, *others)))
+        columns = list(map(column, (StackColumn(self._name).read, *others)))
         if not self._stack.size:  # A wrong name or option is refused all the same.
             columns[0].read(*self._total._find(self._name))
         found = self._stack.read(columns)

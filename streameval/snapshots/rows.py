@@ -6,7 +6,7 @@ from typing import Any
 
 from streameval.snapshots.base import Snapshot, check_level
 from streameval.snapshots.registry import UnknownName
-from streameval.snapshots.stacks import Column, Stack
+from streameval.snapshots.stacks import Stack, StackColumn
 from streameval.state.entries import Array
 
 Row = dict[str, Any]
@@ -43,7 +43,7 @@ def chosen(
 def filled(rows: list[Row], stack: Stack, names: Sequence[str], level: float | None) -> list[Row]:
     """Give each row the count and the values of its snapshot. A name that some lack is NaN there."""
     columns = {"count": stack.counts.tolist()}
-    arrays = dict(zip(names, stack.read([Column(name) for name in names], ValueError), strict=True))
+    arrays = dict(zip(names, stack.read([StackColumn(name) for name in names], ValueError), strict=True))
     intervals = {} if level is None else _intervals(stack, arrays, level)
     for name, values in arrays.items():
         columns[name] = values.tolist()

@@ -16,7 +16,7 @@ from streameval.snapshots.nested import GroupedSnapshot, Key, key_columns
 from streameval.snapshots.registry import Query
 from streameval.snapshots.rows import Row, chosen, filled, marked
 from streameval.snapshots.short_names import full_name
-from streameval.snapshots.stacks import Column, Stack
+from streameval.snapshots.stacks import Stack, StackColumn
 from streameval.snapshots.steps import GroupStepStack, StepStack, WindowTables, grouped_prefix, groups_at
 from streameval.state.entries import Array
 
@@ -142,7 +142,7 @@ class Series(Displayable, Sequence[Any]):
     def _totals(self, names: Sequence[str]) -> tuple[Array, Array]:
         """Each step's count, and its value of each name as a column. Groups are taken together."""
         stack = self._stack
-        read = iter(stack.read([Column(name) for name in names if name != "count"], ValueError))
+        read = iter(stack.read([StackColumn(name) for name in names if name != "count"], ValueError))
         columns = [stack.counts if name == "count" else next(read) for name in names]
         return stack.counts, np.array(columns, float).reshape(len(names), len(self)).T
 
@@ -186,7 +186,7 @@ class Series(Displayable, Sequence[Any]):
         total = self._stack, [None], np.arange(len(self)), np.zeros(len(self), np.int64)
         stack, keys, steps, groups = total if prefix is None else self._groups(prefix)
         name = name.removeprefix(prefix or "")
-        values, rows = stack.read([Column(name, _value), Column(name, _effective_rows)])
+        values, rows = stack.read([StackColumn(name, _value), StackColumn(name, _effective_rows)])
         order = np.argsort(groups, kind="stable")
         for key, own in zip(keys, np.split(order, np.bincount(groups).cumsum()), strict=False):
             yield key, Track(steps[own], values[own].astype(float), rows[own].astype(float))

@@ -17,7 +17,7 @@ from streameval.state.tally import settle
 BLOCK_CELLS = 2**17  # A block of this many cells stays in the processor's cache.
 
 
-class Column(NamedTuple):
+class StackColumn(NamedTuple):
     """One number per snapshot. `read` gets the member with this flat name, or a stack of those members."""
 
     name: str
@@ -86,15 +86,17 @@ class Stack:
             positions[self.counts == 0] = self.counts.argmin()
         return np.unique(positions, return_inverse=True)
 
-    def read(self, columns: Sequence[Column], lacking: type[Exception] = UnknownName) -> list[Array]:
+    def read(self, columns: Sequence[StackColumn], lacking: type[Exception] = UnknownName) -> list[Array]:
         """An array for each column. It is NaN where a snapshot raises `lacking`, unless all of them do."""
         found = self._at_once(columns) if self._whole and self._parts and self.size else {}
         if others := [column for column in columns if column not in found]:
             found |= self._one_by_one(others, lacking)
         return [found[column] for column in columns]
 
-    def _one_by_one(self, columns: Sequence[Column], lacking: type[Exception]) -> dict[Column, Array]:
-        found: dict[Column, list[Any]] = {column: [] for column in columns}
+    def _one_by_one(
+        self, columns: Sequence[StackColumn], lacking: type[Exception]
+    ) -> dict[StackColumn, Array]:
+        found: dict[StackColumn, list[Any]] = {column: [] for column in columns}
         failures, (positions, places) = dict.fromkeys(columns, 0), self.distinct
         for snapshot in self.snapshots(positions.tolist()):
             for column, values in found.items():
@@ -107,11 +109,11 @@ class Stack:
                         raise
         return {column: np.array(values)[places] for column, values in found.items()}
 
-    def _at_once(self, columns: Sequence[Column]) -> dict[Column, Array]:
+    def _at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
         """Those of the columns whose metrics take stacks."""
         assert self._whole
         members = {column: self._whole()._find(column.name) for column in columns}
-        found: dict[Column, Array] = {}
+        found: dict[StackColumn, Array] = {}
         for prefix, part in self._parts.items():
             own = {
                 column: query
@@ -123,9 +125,9 @@ class Stack:
         return found
 
     def _of_part(
-        self, part: SharedTables, like: KindSnapshot, queries: Mapping[Column, Query]
-    ) -> dict[Column, Array]:
-        pieces: dict[Column, list[Array]] = {column: [] for column in queries}
+        self, part: SharedTables, like: KindSnapshot, queries: Mapping[StackColumn, Query]
+    ) -> dict[StackColumn, Array]:
+        pieces: dict[StackColumn, list[Array]] = {column: [] for column in queries}
         source, done = np.zeros(self.size, np.int64), 0
         for positions, tables in _blocks(part, max(map(like._stacked_cells, queries.values())), self.size):
             stack = like._stack_of(tables, len(positions))
@@ -138,7 +140,7 @@ class Stack:
         return {column: np.concatenate(own).take(source) for column, own in pieces.items()}
 
 
-def _read(column: Column, stack: KindSnapshot, query: Query) -> Array:
+def _read(column: StackColumn, stack: KindSnapshot, query: Query) -> Array:
     with np.errstate(all="ignore"):  # A user's function may divide by an empty step's count.
         found, size = np.asarray(column.read(stack, query)), stack._stack_size
     if found.shape not in ((), (size,)):

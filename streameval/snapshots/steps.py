@@ -12,7 +12,7 @@ from streameval.lazy import lazy
 from streameval.snapshots.across_groups import AcrossGroups
 from streameval.snapshots.base import Snapshot
 from streameval.snapshots.nested import GroupedSnapshot, key_reducer, walk
-from streameval.snapshots.stacks import Column, SharedTables, Stack
+from streameval.snapshots.stacks import SharedTables, Stack, StackColumn
 from streameval.state.entries import Array, Entries, starts_of_runs
 from streameval.state.layout import Layout
 from streameval.state.tally import Tally
@@ -47,7 +47,7 @@ class StepStack(Stack):
         super().__init__(partial(map, tables.step), len(tables.steps), parts, lambda: whole)
         self._tables, self._total = tables, whole
 
-    def _at_once(self, columns: Sequence[Column]) -> dict[Column, Array]:
+    def _at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
         found = super()._at_once(columns)
         for column in columns:
             across, query = self._total._find(column.name)
