@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 import streameval as se
-from streameval.atomic import write_atomically
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.json_text import to_json
-from streameval.cli.output import Output, output_options
+from streameval.cli.output import Output, Sources, output_options
 from streameval.cli.paths import check_paths
 from streameval.cli.sources import open_source
 
@@ -42,14 +41,17 @@ def compare(
     check_paths([own for own in (a, b) if store is None and os.path.isfile(own)], output.html)
     accumulators, notes = [], []
     for side, own in ("a", a), ("b", b):
-        accumulator, remarks = (open_source(own, name) if store is None else open_source(store, own))()
+        accumulator, remarks, _ = (open_source(own, name) if store is None else open_source(store, own))()
         accumulators.append(accumulator)
         notes += [f"{side}: {remark}" for remark in remarks]
-    return report_comparison(output, *accumulators, metrics=metric, level=level, notes=notes)
+    return report_comparison(
+        output, [("a", [a]), ("b", [b])], *accumulators, metrics=metric, level=level, notes=notes
+    )
 
 
 def report_comparison(
     output: Output,
+    sources: Sources,
     a: Any,
     b: Any,
     *,
@@ -58,22 +60,18 @@ def report_comparison(
     notes: Sequence[str] = (),
 ) -> int:
     """Print and write how accumulator `b` differs from `a`, judge the gates, and return the exit status."""
-    from streameval.reports import blocks, html
-
     first, second = (output.read(own)[0] for own in (a, b))
     table = se.compare(first, second, metrics or None, level=level)
     verdicts = [gate.judge_difference(first, second, level) for gate in output.gates]
     for gate in output.group_gates:
         verdicts += gate.judge_each_difference(first, second, level)
     remarks = [*map(printable, notes), *map(str, verdicts)]
-    if output.html:
-        body = html.render(map(blocks.Note, remarks)) + html.fragment(table)
-        write_atomically(output.html, html.page(body).encode())
+    output.write_html(sources, table, notes=notes, verdicts=verdicts)
     if output.as_json:
         gates = [verdict.to_document() for verdict in verdicts]
         click.echo(
             to_json({"level": level, "comparisons": table.to_rows(), "notes": notes, "gates": gates}, 2)
         )
     else:
-        click.echo("\n\n".join(filter(None, [str(table), "\n".join(remarks)])))
+        click.echo(output.text(str(table), "\n".join(remarks)))
     return 0 if all(verdict.holds for verdict in verdicts) else GATE_FAILED

@@ -151,11 +151,12 @@ def evaluate(save: str | None, **options: Any) -> int:
         found.to_save.save(save)
         if output.span and (older := found.rows - found.to_save.compute(end="latest").count):
             found.notes.append(f"Rows older than --span, left out of the saved state: {older:,}.")
+    sources = [("Source", job.files)]
     if job.against:
         models = f"a is {listed(job.against)}, and b is {listed(job.scores or [job.pred])}."
         notes = [models, *skipped_note(found.skipped), *found.notes]
-        return report_comparison(output, found.against, found.accumulator, notes=notes)
-    return output.report(found.accumulator, skipped=found.skipped, notes=found.notes)
+        return report_comparison(output, sources, found.against, found.accumulator, notes=notes)
+    return output.report(found.accumulator, sources, skipped=found.skipped, notes=found.notes)
 
 
 @contextmanager

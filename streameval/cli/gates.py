@@ -14,10 +14,12 @@ from streameval.snapshots.registry import UnknownName
 from streameval.snapshots.short_names import AmbiguousName, full_name
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
+METRIC_FILES = "streameval.metric_files"  # Where the context keeps `--metrics`, for a report to name.
 _NO_VALUE = math.nan, Interval(math.nan, math.nan)
 
 
 def _define_metrics(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> None:
+    context.meta[METRIC_FILES] = files
     for file in files:
         try:
             runpy.run_path(file)
@@ -78,6 +80,9 @@ class Gate:
             )
         self._text, self.name = text.strip(), found[1].strip(" ")
         self._compare, self._limit = COMPARISONS[found[2]], float(found[3])
+
+    def __str__(self) -> str:
+        return self._text
 
     def judge(self, snapshot: Snapshot) -> Verdict:
         name = _resolved(snapshot, self.name)

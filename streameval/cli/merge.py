@@ -7,6 +7,7 @@ import click
 import streameval as se
 from streameval.accumulators.versions import merge_widely
 from streameval.cli.failures import Failure
+from streameval.cli.output import html_option, title_option
 from streameval.cli.paths import check_paths
 from streameval.cli.sources import load_file
 
@@ -16,10 +17,14 @@ from streameval.cli.sources import load_file
 @click.option(
     "-o", "--output", required=True, metavar="FILE", help="The merged state: written whole, or not at all."
 )
-def merge(files: tuple[str, ...], output: str) -> None:
+@html_option
+@title_option
+def merge(files: tuple[str, ...], output: str, html: str | None, title: str | None) -> None:
     """Add saved states into one."""
     # An output that is also an input is refused: running `merge * -o all` again would count rows twice.
-    check_paths(files, output)
+    check_paths(files, output, html)
+    if title and not html:
+        raise Failure("--title goes with --html")
     total = load_file(files[0])
     for path in files[1:]:
         try:
@@ -27,6 +32,11 @@ def merge(files: tuple[str, ...], output: str) -> None:
         except se.MergeError as error:
             raise Failure(f"{path} does not merge with {files[0]}: {error}") from None
     total.save(output)
+    if html:
+        from streameval.cli.report_file import write_report
+
+        snapshot = total.compute(end="latest") if total.windowed else total.compute()
+        write_report(html, title, [("Sources", files)], snapshot)
 
 
 def _added(total: Any, other: Any) -> Any:

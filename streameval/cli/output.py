@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from streameval.accumulators.polling import SeriesByMember
-from streameval.atomic import write_atomically
 from streameval.cli.alarms import find_alarms
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
@@ -17,6 +16,7 @@ from streameval.join import Status
 from streameval.snapshots import Series, Snapshot
 
 Steps = Series | SeriesByMember | None
+Sources = Sequence[tuple[str, Sequence[str]]]  # For the head of a report: terms, each with files or URLs.
 
 
 def _rows_or_duration(text: str) -> int | str:
@@ -35,6 +35,8 @@ def _end(text: str) -> int | str | datetime:
 span_option = click.option(
     "--span", type=_rows_or_duration, metavar="DURATION", help="Read only this much of a window, such as 15m."
 )
+html_option = click.option("--html", metavar="FILE", help="Also write the report as one self-contained page.")
+title_option = click.option("--title", metavar="TEXT", help="The report's heading.")
 _OPTIONS = (
     click.option(
         "--require",
@@ -54,7 +56,8 @@ _OPTIONS = (
     ),
     metrics_option,
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the report."),
-    click.option("--html", metavar="FILE", help="Also write the report as one self-contained page."),
+    html_option,
+    title_option,
     span_option,
     click.option(
         "--end", type=_end, metavar="TIME", help="Where the span ends: a time, or latest for the newest rows."
@@ -78,6 +81,7 @@ class Output:
     group_gates: Sequence[Gate]
     as_json: bool
     html: str | None
+    title: str | None
     span: Any
     end: Any
     series: bool
@@ -87,6 +91,7 @@ class Output:
     def report(
         self,
         accumulator: Any,
+        sources: Sources,
         *,
         skipped: int | None = None,
         notes: Sequence[Any] = (),
@@ -105,8 +110,7 @@ class Output:
             alarms, on_alarms = find_alarms(accumulator, self.alarm_on, self.end)
             notes = [*notes, *on_alarms]
         remarks = [*map(printable, notes), *map(str, alarms or ()), *map(str, verdicts)]
-        if self.html:
-            write_atomically(self.html, _page(snapshot, steps, remarks))
+        self.write_html(sources, snapshot, steps, notes=notes, verdicts=verdicts, alarms=alarms or ())
         if self.as_json:
             document = to_document(snapshot) | {"notes": notes, "gates": [v.to_document() for v in verdicts]}
             if skipped is not None:
@@ -119,12 +123,21 @@ class Output:
                 document["series"] = _documents(steps)
             click.echo(to_json(document, indent=None if refresh else 2))
         else:
-            text = "\n\n".join(filter(None, [str(snapshot), str(steps or ""), "\n".join(remarks)]))
+            text = self.text(str(snapshot), str(steps or ""), "\n".join(remarks))
             if refresh:
                 click.clear()
             click.echo(text)
         is_alarmed = any(alarm.is_open for alarm in alarms or ())
         return 0 if all(verdict.holds for verdict in verdicts) and not is_alarmed else GATE_FAILED
+
+    def text(self, *paragraphs: str) -> str:
+        return "\n\n".join(filter(None, [printable(self.title or ""), *paragraphs]))
+
+    def write_html(self, sources: Sources, *subjects: Any, **remarks: Any) -> None:
+        if self.html:
+            from streameval.cli.report_file import write_report
+
+            write_report(self.html, self.title, sources, *subjects, **remarks)
 
     def read(self, accumulator: Any) -> tuple[Snapshot, Steps]:
         if not accumulator.windowed:
@@ -144,18 +157,6 @@ class Output:
             span = steps[-1].end - steps[0].start  # The same rows, under the dates that they cover.
             span = None if isinstance(span, int) else span
         return accumulator.compute(span=span, end=self.end), steps
-
-
-def _page(snapshot: Snapshot, steps: Steps, remarks: Sequence[str]) -> bytes:
-    from streameval.reports import blocks, html
-
-    body = html.render(map(blocks.Note, remarks)) + html.fragment(snapshot)
-    if isinstance(steps, SeriesByMember):
-        for path, own in steps.items():
-            body += html.render([blocks.Heading(blocks.words(path))]) + html.fragment(own)
-    elif steps:
-        body += html.fragment(steps)
-    return html.page(body).encode()
 
 
 def _documents(steps: Series | SeriesByMember) -> Any:

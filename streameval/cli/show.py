@@ -11,7 +11,7 @@ from streameval.cli.failures import Failure, one_line
 from streameval.cli.json_text import to_json
 from streameval.cli.output import Output, output_options
 from streameval.cli.paths import check_paths
-from streameval.cli.sources import open_source, provisional_option
+from streameval.cli.sources import Opened, open_source, provisional_option
 
 
 @click.command()
@@ -53,20 +53,24 @@ def show(
     read = open_source(source, name, version, writer, provisional)
     if watch:
         _watch(source, read, output, every)
-    accumulator, remarks = read()
-    return output.report(accumulator, notes=remarks)
+    return _report(source, read(), output)
 
 
-def _watch(source: str, read: Callable[[], Any], output: Output, every: float) -> None:
+def _report(source: str, opened: Opened, output: Output, refresh: bool = False) -> int:
+    sources = [("Source", [source])] + [("Name", [opened.name or ""])] * bool(opened.name)
+    return output.report(opened.accumulator, sources, notes=opened.remarks, refresh=refresh)
+
+
+def _watch(source: str, read: Callable[[], Opened], output: Output, every: float) -> None:
     if output.gates or output.group_gates:
         raise Failure("--require sets an exit status and --watch never exits; use one of them")
     while True:
         try:
-            accumulator, remarks = read()
+            opened = read()
         except (Failure, KeyError, OSError, ValueError) as error:  # An outage may pass.
             line = one_line(error, [source])
             click.clear()
             click.echo(to_json({"error": line}) if output.as_json else f"streameval: {line}")
         else:
-            output.report(accumulator, notes=remarks, refresh=True)
+            _report(source, opened, output, refresh=True)
         time.sleep(every)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -14,6 +14,12 @@ from streameval.join.reader import JoinReader
 provisional_option = click.option(
     "--provisional", is_flag=True, help="Of a join, also count the labelled rows that are still waiting."
 )
+
+
+class Opened(NamedTuple):
+    accumulator: Any
+    remarks: list[Any]  # A store's remarks, or a join's status.
+    name: str | None = None  # Within a store or a database.
 
 
 def is_store(source: str) -> bool:
@@ -48,8 +54,8 @@ def open_source(
     version: str | None = None,
     writer: str | None = None,
     provisional: bool = False,
-) -> Callable[[], tuple[Any, list[Any]]]:
-    """A function that reads the source afresh: its accumulator, and a store's remarks or a join's status.
+) -> Callable[[], Opened]:
+    """A function that reads the source afresh.
 
     A store with one name needs no `name`. Of several versions, the newest is read.
     """
@@ -57,26 +63,26 @@ def open_source(
         if version is not None or writer is not None:
             raise Failure("--version and --writer pick from a store, and a join has neither")
 
-        def read_join() -> tuple[Any, list[Any]]:
-            counts, status = joins.read(pick_name(joins, name))
-            return counts, [status]
+        def read_join() -> Opened:
+            counts, status = joins.read(picked := pick_name(joins, name))
+            return Opened(counts, [status], picked)
 
         return read_join
     if not is_store(source):
         for option, value in ("--name", name), ("--version", version), ("--writer", writer):
             if value is not None and os.path.exists(source):
                 raise Failure(f"{option} picks from a store, and {source} is a file")
-        return lambda: (load_file(source), [])
+        return lambda: Opened(load_file(source), [])
     store = open_store(source)
 
-    def read() -> tuple[Any, list[Any]]:
+    def read() -> Opened:
         nonlocal name
         if name is None or not (catalog := store.catalog(name)):
             name = pick_name(store, name)
             catalog = store.catalog(name)
         if writer is not None:
-            return catalog.read(version, writer), []
-        return catalog.read(version or "latest"), catalog.remarks(version or "latest")
+            return Opened(catalog.read(version, writer), [], name)
+        return Opened(catalog.read(version or "latest"), catalog.remarks(version or "latest"), name)
 
     return read
 

@@ -1,5 +1,6 @@
 """Text, HTML and plots of snapshots. The modules that make them are imported on first use."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from streameval.forks import import_late
@@ -14,9 +15,8 @@ class _LazyRenderer:
     def notebook(self, subject: Displayable) -> str:
         return f"<style>{_module('html').STYLE}</style>{_module('html').fragment(subject)}"
 
-    def page(self, subject: Displayable, title: str) -> str:
-        html = _module("html")
-        return html.page(html.fragment(subject), title).encode("ascii", "xmlcharrefreplace").decode()
+    def page(self, subject: Displayable, title: str | None, about: Mapping[str, object]) -> str:
+        return _module("html").document(subject, title, about).encode("ascii", "xmlcharrefreplace").decode()
 
     def plot(self, subject: Displayable, ax: Any, *args: Any) -> Any:
         return _module("plots").plot(subject, ax, *args)

@@ -1,7 +1,7 @@
 """What each report says, whatever draws it. A `rich` one adds intervals and charts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from functools import singledispatch
 from typing import Any
 
@@ -20,6 +20,7 @@ from streameval.reports.blocks import (
     many,
 )
 from streameval.reports.names import Name, class_names, distinct, group_names, one_line, words
+from streameval.reports.timeline import ends_unfinished
 from streameval.reports.values import has_slow_interval, named_value
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.calibration import CalibrationSnapshot
@@ -43,6 +44,21 @@ RATIOS = ("precision", "recall", "f1")
 @singledispatch
 def report(subject: object, rich: bool) -> Iterator[ReportBlock]:
     raise TypeError(f"there is no report of {type(subject).__name__}")
+
+
+def title(subject: object) -> str:
+    if isinstance(subject, Comparisons):
+        return "Comparison"
+    return "Metrics over time" if isinstance(subject, Series) else "Classification report"
+
+
+def about(facts: Mapping[str, object], command: str | None = None) -> Facts:
+    """What a report is about, and when and by what it was made."""
+    maker = " ".join(filter(None, ["streameval", command]))
+    made = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC, by {maker}"
+    return Facts(
+        [*((one_line(term), str(text)) for term, text in facts.items() if text != ""), ("Made", made)]
+    )
 
 
 def with_full_names(blocks: Iterable[ReportBlock]) -> Iterator[ReportBlock]:
@@ -193,16 +209,19 @@ def _collection(snapshot: CollectionSnapshot, rich: bool) -> Iterator[ReportBloc
 
 @report.register
 def _series(series: Series, rich: bool) -> Iterator[ReportBlock]:
-    yield Note(many(len(series), "step", "steps") + _estimated(series))
-    if len(series):
-        steps = list(series[-MAX_ROWS:])
-        if steps[-1].provisional:
-            yield Note(f"These values are {PROVISIONAL}.")
-        names = steps[-1].headlines()[:MAX_COLUMNS]
-        if rich:
-            yield from (charts.over_time(series, name) for name in names)
-        title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
-        yield _compared(title, "start", [step.start for step in steps], steps, names)
+    length = many(len(series), "step", "steps")
+    if not len(series) or not series._totals([])[0].any():
+        yield Note(f"{length}, with no rows")
+        return
+    yield Note(length + ", the last unfinished" * ends_unfinished(series) + _estimated(series))
+    steps = list(series[-MAX_ROWS:])
+    if steps[-1].provisional:
+        yield Note(f"These values are {PROVISIONAL}.")
+    names = steps[-1].headlines()[:MAX_COLUMNS]
+    if rich:
+        yield from (charts.over_time(series, name) for name in names)
+    title = "Steps" if len(steps) == len(series) else f"The last {len(steps)} steps"
+    yield _compared(title, "start", [step.start for step in steps], steps, names)
 
 
 @report.register

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
+
+import numpy as np
 
 from streameval.reports import charts, contents, svg
 from streameval.reports.blocks import (
@@ -27,18 +29,26 @@ from streameval.reports.names import Name, words
 from streameval.reports.style import PAGE_STYLE, STYLE
 from streameval.snapshots.display import Displayable
 from streameval.snapshots.series import Series
+from streameval.state.entries import Array
 
 Linker = Callable[[Name], str | None]  # From the name of a class or a group to its address, if it has one.
 
 UNTYPESET = "tex2jax_ignore mathjax_ignore"  # Or a notebook takes a label's dollar signs for maths.
 UNDEFINED = '<span title="undefined: there are no rows to take it from">–</span>'
 CHARACTER = 0.66  # A generous width, in ems.
+PHONE_EMS = 37  # The widest table, by that measure, that fits on a phone.
+PAPER_EMS = 90  # A wider matrix is split into several tables, or its print would be too small to read.
 LONG_NAME = 14  # In characters. A longer one may be broken anywhere.
 
 
 def fragment(subject: Displayable) -> str:
     """The whole report, for a page that has `STYLE`."""
     return render(contents.with_full_names(contents.report(subject, True)))
+
+
+def document(subject: Displayable, title: str | None, about: Mapping[str, object]) -> str:
+    blocks = contents.with_full_names([contents.about(about), *contents.report(subject, True)])
+    return page(render(blocks), contents.title(subject) if title is None else title)
 
 
 def series_fragment(series: Series, names: Iterable[str] | None = None, level: float | None = 0.95) -> str:
@@ -141,18 +151,22 @@ def _row_name(value: object, link: Linker | None) -> str:
 
 
 def _table(table: DataTable, link: Linker | None) -> str:
-    header = "".join(f"<th>{_breakable(name, link)}</th>" for name in table.header)
-    rows = "".join(
-        f"<tr>{_row_name(first, link)}{''.join(f'<td>{value_html(value, link)}</td>' for value in rest)}</tr>"
-        for first, *rest in table.rows
-    )
     pieces = [max(re.split(r"(?<=[/_ ])", name), key=text_width) for name in table.header]
-    columns = list(zip(pieces, *([cell(value) for value in row] for row in table.rows), strict=False))
-    return _scrolling("", header, rows, _first_ems(columns[0]) + sum(_ems(own) + 1.2 for own in columns[1:]))
+    first, *rest = zip(pieces, *([cell(value) for value in row] for row in table.rows), strict=True)
+    ems = _first_ems(first) + sum(_ems(column) + 1.2 for column in rest)
+    is_wide = ems > PHONE_EMS  # There, each row becomes a card whose values carry their names.
+    tags = [f'<td data-name="{escape(name)}">' if is_wide else "<td>" for name in table.header[1:]]
+
+    def row(name: object, *values: object) -> str:
+        cells = (f"{tag}{value_html(value, link)}</td>" for tag, value in zip(tags, values, strict=True))
+        return f"<tr>{_row_name(name, link)}{''.join(cells)}</tr>"
+
+    header = "".join(f"<th>{_breakable(name, link)}</th>" for name in table.header)
+    return _scrolling("wide" * is_wide, header, "".join(row(*own) for own in table.rows), ems)
 
 
 def _breakable(name: str, link: Linker | None) -> str:
-    """A flat name such as `confusion/precision_macro` may take several lines at the head of a column."""
+    """A flat name such as `confusion/precision_macro` may take several lines."""
     if isinstance(name, Name) and (name.link or name.kind or name.full != name):
         return name_html(name, link)
     return re.sub(r"(?<=[/_])", "<wbr>", escape(name))
@@ -169,22 +183,24 @@ def _heat(heat: Heat, link: Linker | None) -> str:
         return f'<td style="background:{colour}" title="{share:.1%} of the true class">{amount(count)}</td>'
 
     counts = [list(map(amount, column)) for column in heat.amounts.T.tolist()]
-    lying = [max(_ems(own), _ems([label])) for own, label in zip(counts, heat.labels, strict=True)]
-    standing = [max(_ems(own), 1.6) for own in counts]
-    is_upright = sum(lying) > max(18, 1.15 * sum(standing))
-    turned = ' class="upright"' * is_upright
-    header = "".join(f"<th><span{turned}>{name_html(label, link)}</span></th>" for label in heat.labels)
-    rows = "".join(
-        f"<tr>{_row_name(label, link)}{''.join(map(shaded, counts, shares))}</tr>"
-        for label, counts, shares in zip(
-            heat.labels, heat.amounts.tolist(), heat.shares.tolist(), strict=True
-        )
-    )
+    lying = [_ems([*own, label]) + 0.7 for own, label in zip(counts, heat.labels, strict=True)]
+    standing = [max(_ems(own), 1.6) + 0.7 for own in counts]
+    is_upright = sum(lying) > max(20, 1.15 * sum(standing))
+    turned, widths = (' class="upright"', standing) if is_upright else ("", lying)
     corner = '<th style="text-align:left;font-weight:400;opacity:.75">true&nbsp;↓ predicted&nbsp;→</th>'
-    ems = (
-        _first_ems([*heat.labels, "predicted →"]) + sum(standing if is_upright else lying) + 0.7 * len(counts)
-    )
-    return _scrolling("heat", corner + header, rows, ems)
+    first_ems = _first_ems([*heat.labels, "predicted →"])
+
+    def table(columns: Array) -> str:
+        header = "".join(f"<th><span{turned}>{name_html(heat.labels[i], link)}</span></th>" for i in columns)
+        cells = zip(heat.amounts[:, columns].tolist(), heat.shares[:, columns].tolist(), strict=True)
+        rows = "".join(
+            f"<tr>{_row_name(label, link)}{''.join(map(shaded, *own))}</tr>"
+            for label, own in zip(heat.labels, cells, strict=True)
+        )
+        return _scrolling("heat", corner + header, rows, first_ems + sum(widths[i] for i in columns))
+
+    parts = max(1, math.ceil(sum(widths) / (PAPER_EMS - first_ems)))
+    return "".join(map(table, np.array_split(np.arange(len(widths)), parts)))
 
 
 def _scrolling(classes: str, header: str, rows: str, ems: float) -> str:

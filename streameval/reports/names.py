@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 from typing import Any, Self
 
-MISSING = "(missing)"
+MISSING, EMPTY = "(missing)", "(empty)"
 NAME_LIMIT = 32  # In characters, for classes and groups.
 
 
@@ -70,8 +70,8 @@ def _spelt(value: Any, quoted: bool = False) -> str:
         return ", ".join(_spelt(part, quoted) for part in value)
     if not isinstance(value, str):
         return MISSING if value is None else str(value)
-    is_hard_to_see = not value or value != value.strip(" ") or value == MISSING
-    return repr(str(value)) if quoted or is_hard_to_see else one_line(value)
+    is_hard_to_see = value != value.strip(" ") or value in (MISSING, EMPTY)
+    return repr(str(value)) if quoted or is_hard_to_see else one_line(value) or EMPTY
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -1,5 +1,6 @@
 """Charts on matplotlib axes."""
 
+from contextlib import suppress
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from streameval.reports.blocks import (
     UNFINISHED,
     Chart,
     Heat,
+    Line,
     LineChart,
     NamedValue,
     Ranking,
@@ -30,8 +32,6 @@ from streameval.snapshots.display import Displayable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-PLAIN = {"parse_math": False, "usetex": False}  # Users' text stays text.
 
 
 def plot(subject: Displayable, ax: Any, *args: Any) -> Any:
@@ -63,8 +63,31 @@ def _draw(chart: Chart, ax: "Axes | None") -> "Axes":
         ax.tick_params(bottom=False, left=False, labelbottom=False, labelleft=False)
         ax.grid(False)
         ax.text(0.5, 0.5, "no data", ha="center", va="center", color="grey", transform=ax.transAxes)
-    ax.set_title(chart.title).set(**PLAIN)
+    ax.set_title(chart.title).set(**_plain(chart.title))
     return ax
+
+
+def _plain(*texts: str) -> dict[str, Any]:
+    """The options that keep users' text as text, in fonts that have its characters."""
+    options: dict[str, Any] = {"parse_math": False, "usetex": False}
+    fonts, lacking = require("matplotlib.font_manager", "plot"), set("".join(texts))
+
+    def has_any(path: str) -> bool:
+        with suppress(OSError, RuntimeError):  # A listed font may be gone, or be one that cannot be drawn.
+            font = fonts.get_font(path)
+            found = {char for char in lacking if font.get_char_index(ord(char))}
+            lacking.difference_update(found)
+            return bool(found)
+        return False
+
+    usual = fonts.FontProperties()
+    has_any(fonts.findfont(usual))
+    regular = (one for one in fonts.fontManager.ttflist if (one.style, one.weight) == ("normal", 400))
+    # The font of last resort claims every character, and draws each as a box.
+    others = sorted((one for one in regular if "Last Resort" not in one.name), key=lambda one: one.name)
+    if extra := [one.name for one in others if lacking and has_any(one.fname)]:
+        options["fontfamily"] = [*usual.get_family(), *extra]
+    return options
 
 
 def _grid(count: int) -> list["Axes"]:
@@ -105,8 +128,10 @@ def _heat(heat: Heat, ax: "Axes") -> None:
         image = ax.imshow(heat.shares, cmap="Blues", norm=scale)
         ax.figure.colorbar(image, ax=ax, shrink=0.7, label="share of the true class")
     upright = sum(map(text_width, heat.labels)) > max(24, 2 * size)
-    ax.set_xticks(range(size), heat.labels, rotation=90 * upright, **PLAIN)
-    ax.set_yticks(range(size), heat.labels, **PLAIN)
+    is_wide = any(text_width(label) > len(label) for label in heat.labels)  # These do not read on their side.
+    turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_wide else {"rotation": 90}
+    ax.set_xticks(range(size), heat.labels, **(turned if upright else {}), **_plain(*heat.labels))
+    ax.set_yticks(range(size), heat.labels, **_plain(*heat.labels))
     ax.set(xlabel="predicted", ylabel="true")
     if size <= 30:
         texts = {
@@ -119,45 +144,23 @@ def _heat(heat: Heat, ax: "Axes") -> None:
 
 
 def _lines(chart: LineChart, ax: "Axes") -> None:
-    def across(values: Any) -> Any:
-        return np.rint(np.multiply(values, 1e6)).astype("datetime64[us]") if chart.times else values
-
-    keys: list[tuple[Any, str]] = []
     if chart.diagonal:
         ax.plot([0, 1], [0, 1], "--", color="grey", linewidth=0.8)
-    for line in chart.lines:
-        x, colour = across(line.x), None
-        for number, (state, own, y) in enumerate(line.strokes()):
-            alone = [run[0] for run in runs(np.isfinite(y)) if len(run) == 1]
-            dotted = own.tolist() if chart.dots or state == UNFINISHED else alone
-            (drawn,) = ax.plot(x, y, markevery=dotted, color=colour, **_style(state))
-            colour = drawn.get_color()
-            if line.name and number == 0:
-                keys.append((drawn, line.name))
-        if len(x):  # Steps with no value count too: an outage must show.
-            ax.update_datalim(np.asarray(drawn.get_xydata())[:, [0, 0]], updatey=False)
-        if chart.bars and line.rows is not None:
-            ax.bar(x, BARS_HEIGHT * line.rows / line.rows.max(initial=1), 0.025, color="grey", alpha=0.45)
-        low, high = line.shaded_band().T
-        if np.isfinite(low).any():
-            ax.fill_between(x, low, high, color=colour, alpha=0.2)
+    drawn = [(_line(chart, line, ax), line.name) for line in chart.lines]
     for ring in chart.rings:
         ax.plot(*ring, "o", color="black", markerfacecolor="none")
     sample = require("matplotlib.lines", "plot").Line2D
+    keys = [key for key in drawn if key[1]]
     keys += [(sample([], [], color="grey", **_style(state)), state) for state in chart.states()]
-    marks = {}
-    for mark, start, end in chart.placed_marks():
-        look = {"alpha": 0.16} if mark.kind == "alarm" else {"linestyle": "--"}
-        marks[mark.kind] = ax.axvspan(across(start), across(end), color=MARK_COLOURS[mark.kind], **look)
-    keys += [(span, MARK_NAMES[kind]) for kind, span in marks.items()]
+    keys += [(handle, MARK_NAMES[kind]) for kind, handle in _marks(chart, ax).items()]
     if keys:
         handles, names = [key for key, _ in keys], [f" {name}" for _, name in keys]  # "_x" would be left out.
         place: Any = "lower right" if chart.diagonal else "best"
         for text in ax.legend(handles, names, fontsize="small", loc=place).get_texts():
-            text.set(**PLAIN)
+            text.set(**_plain(text.get_text()))
     if chart.times:
-        dates = require("matplotlib.dates", "plot")
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator(), tz=UTC))
+        concise = require("matplotlib.dates", "plot").ConciseDateFormatter
+        ax.xaxis.set_major_formatter(concise(ax.xaxis.get_major_locator(), tz=UTC, show_offset=False))
     elif all(line.x.dtype.kind == "i" for line in chart.lines):
         ax.locator_params("x", integer=True, nbins=5)
         ax.xaxis.set_major_formatter("{x:,.0f}")
@@ -166,8 +169,43 @@ def _lines(chart: LineChart, ax: "Axes") -> None:
         ax.yaxis.set_major_formatter("{x:,.12g}")
     if chart.unit:
         ax.set_ylim(-0.02, 1.02)
-    ax.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    ax.set(xlabel=chart.x_label.replace("; ", "\n"), ylabel=chart.y_label)
     ax.grid(alpha=0.3)
+
+
+def _line(chart: LineChart, line: Line, ax: "Axes") -> Any:
+    """Draw it, and return what stands for it in a legend."""
+    x = _across(chart, line.x)
+    strokes: list[Any] = []
+    for state, own, y in line.strokes():
+        alone = [run[0] for run in runs(np.isfinite(y)) if len(run) == 1]
+        dotted = np.flatnonzero(own).tolist() if chart.dots or state == UNFINISHED else alone
+        colour = strokes[0].get_color() if strokes else None
+        strokes += ax.plot(x, y, markevery=dotted, color=colour, **_style(state))
+    if len(x):  # Steps with no value count too: an outage must show.
+        ax.update_datalim(np.asarray(strokes[0].get_xydata())[:, [0, 0]], updatey=False)
+    if chart.bars and line.rows is not None:
+        ax.bar(x, BARS_HEIGHT * line.rows / line.rows.max(initial=1), 0.025, color="grey", alpha=0.45)
+    low, high = line.shaded_band().T
+    if np.isfinite(low).any():
+        ax.fill_between(x, low, high, color=strokes[0].get_color(), alpha=0.2)
+    return strokes[0]
+
+
+def _marks(chart: LineChart, ax: "Axes") -> dict[str, Any]:
+    """Draw them, and return one of each kind."""
+    drawn: dict[str, Any] = {}
+    for mark, *edges in chart.placed_marks():
+        (start, end), colour = _across(chart, edges), MARK_COLOURS[mark.kind]
+        if mark.kind == "alarm":
+            drawn[mark.kind] = ax.axvspan(start, end, color=colour, alpha=0.16)
+        else:
+            drawn[mark.kind] = ax.axvline(start, color=colour, linestyle="--")
+    return drawn
+
+
+def _across(chart: LineChart, values: Any) -> Any:
+    return np.rint(np.multiply(values, 1e6)).astype("datetime64[us]") if chart.times else values
 
 
 def _style(state: str) -> dict[str, Any]:
@@ -184,7 +222,9 @@ def _ranking(chart: Ranking, ax: "Axes") -> None:
     ax.hlines(places, lows, highs, color=drawn.get_color(), alpha=0.35, linewidth=4)
     if chart.from_zero:
         ax.axvline(0, color="grey", linewidth=1)
-    ax.set_yticks(places, [_entry(item) for item in chart.values], **PLAIN)
+    names = [_entry(item) for item in chart.values]
+    ax.set_yticks(places, names, **_plain(*names))
     ax.set_ylim(max(len(places), 1) - 0.5, -0.5)
-    ax.set_xlabel(chart.x_label).set(**PLAIN)
+    ax.set_xlabel(chart.x_label).set(**_plain(chart.x_label))
+    ax.locator_params("x", nbins=6)
     ax.grid(axis="x", alpha=0.3)

@@ -11,6 +11,7 @@ STYLE = """
 .streameval>h3,.streameval>p,.streameval>dl,.streameval>.facts{flex:0 0 100%;margin:0;min-width:0;
  box-sizing:border-box}
 .streameval>h3{border-top:1px solid #8884;padding-top:14px}
+.streameval>h3+h3{border:0;padding:0;font-size:1em}
 .streameval h3,.streameval p,.streameval dt,.streameval figcaption{overflow-wrap:anywhere}
 .streameval>p,.streameval dt,.streameval small{opacity:.75}
 .streameval a{color:inherit;text-decoration:underline;text-decoration-color:#2b7bd6;text-underline-offset:3px}
@@ -39,6 +40,7 @@ STYLE = """
 .streameval .point{outline:none}
 .streameval .point:hover,.streameval .point:focus,.streameval .point.active{fill-opacity:.25}
 .streameval .scroll{overflow-x:auto}
+.streameval .scroll+.scroll{margin-top:12px}
 .streameval table{border-collapse:collapse;table-layout:auto;margin:0;
  font-size:clamp(11px,(100vw - 32px)/var(--ems,1),13px)}
 .streameval td,.streameval th{padding:.25em .6em;text-align:right;border-bottom:1px solid #8883}
@@ -46,38 +48,47 @@ STYLE = """
 .streameval th{font-weight:500}
 .streameval thead th{vertical-align:bottom}
 .streameval th:first-child{text-align:left}
-.streameval tbody th{white-space:pre-wrap}
-.streameval .long{overflow-wrap:anywhere;min-width:9em}
+.streameval tbody th{white-space:pre}
+.streameval tbody .long{white-space:pre-wrap;overflow-wrap:anywhere;min-width:9em}
 .streameval .heat td,.streameval .heat thead th{text-align:center;padding:.25em .35em;min-width:1.6em}
 .streameval .heat .upright{writing-mode:vertical-rl;white-space:pre;display:inline-block}
 .streameval .ranking table{width:100%;font-size:13px}
 .streameval .ranking tr>*{border:0;padding:2px 0}
-.streameval .ranking tbody th{text-align:right;padding-right:10px}
-.streameval .ranking .strip{position:relative;width:48%;min-width:130px}
+.streameval .ranking tbody th{text-align:right;padding-right:10px;width:1%}
+.streameval .ranking tbody .long{width:36%}
+.streameval .ranking .strip{position:relative;min-width:130px}
 .streameval .ranking .strip svg{position:absolute;top:0;left:0}
 .streameval .ranking .strip~*{padding-left:10px;width:1%}
 .streameval .ranking tfoot td{text-align:center;white-space:normal}
-@media (max-width:520px){
- .streameval>dl div{flex:1 1 130px;padding:8px 10px}
+@media screen and (max-width:600px){
+ .streameval>dl div{flex:1 1 auto;padding:8px 10px}
  .streameval .ranking table{font-size:12px}
- .streameval .ranking .strip{width:36%;min-width:110px}
- .streameval .ranking .long{min-width:6em}
+ .streameval .ranking tbody .long{min-width:6em}
+ .streameval .wide thead{display:none}
+ .streameval .wide,.streameval .wide tbody{display:block;font-size:13px}
+ .streameval .wide tr{display:flex;flex-wrap:wrap;border-bottom:1px solid #8884;padding:6px 0}
+ .streameval .wide tbody th{flex:0 0 100%;border:0;padding:0;font-weight:600}
+ .streameval .wide td{border:0;padding:2px 14px 2px 0;text-align:left;white-space:normal}
+ .streameval .wide td::before{content:attr(data-name);display:block;font-size:11px;opacity:.75}
 }
 @media print{
  .streameval{display:block;font-size:12px}
  .streameval>*,.streameval>h3,.streameval>p,.streameval>dl,.streameval>.facts{margin:0 0 12px}
  .streameval .notice+.notice{margin-top:-8px}
  .streameval>dl,.streameval figure,.streameval tr,.streameval .notice{break-inside:avoid}
- .streameval>h3,.streameval>h3+p{break-after:avoid}
- .streameval>dl div{padding:6px 10px;min-width:0}
+ .streameval>h3,.streameval>h3+p,.streameval>p:has(+dl){break-after:avoid}
+ .streameval>dl{gap:6px}
+ .streameval>dl div{padding:5px 7px;min-width:0}
  .streameval>dl dd{font-size:18px}
  .streameval small{font-size:10px}
- .streameval figure{margin:0 0 14px}
- .streameval .chart,.streameval .chart.time{display:inline-block;vertical-align:top;width:48%;margin-right:2%}
+ .streameval figure{display:inline-block;vertical-align:top;margin:0 2% 14px 0;max-width:98%}
+ .streameval>.facts,.streameval figure:has(.scroll+.scroll){display:block;break-inside:auto}
+ .streameval figcaption{break-after:avoid}
+ .streameval .chart,.streameval .chart.time{width:48%}
  .streameval .chart.ranking{display:block;width:auto}
  .streameval svg{font-size:11px}
- .streameval .scroll{overflow:visible}
- .streameval table{font-size:min(11px,184mm/var(--ems,1))}
+ .streameval .scroll{overflow:visible;break-inside:avoid}
+ .streameval table{font-size:min(11px,180mm/var(--ems,1))}
  .streameval .ranking table{font-size:11px}
 }
 """

@@ -27,6 +27,7 @@ from streameval.state.entries import Array
 
 MAX_STEPS = 200  # About what a chart has pixels for. Each step that is drawn needs an interval.
 MAX_DOTS = 100
+MAX_TITLE = 60
 CELLS_PER_LINE = 100_000  # Where a line's intervals would redraw more, only some of its points get one.
 
 KnownIntervals = MutableMapping[Any, tuple[float, float]]
@@ -72,10 +73,7 @@ def over_time(
         x_label += f"; the lowest and highest of every {run:,} steps"
     elif len(series) > MAX_STEPS:
         steps = steps.take(_with_gaps(steps, np.flatnonzero(np.isfinite(steps.values).any(1))))
-    if times:
-        is_unfinished = steps.end > (clock.time() if now is None else now.timestamp())
-    else:
-        is_unfinished = (steps.index == len(series) - 1) & (steps.rows < steps.end - steps.start)
+    is_unfinished = _unfinished(steps, times, now)
     is_provisional = whole.provisional if provisional_from is None else steps.end > position(provisional_from)
     known, lines = {} if known_intervals is None else known_intervals, []
     for name, shown, y in zip(names, distinct(names, limit=48), steps.values.T, strict=True):
@@ -84,7 +82,10 @@ def over_time(
         band = None if level is None else _band(series, steps, y, name, level, known)
         legend = shown if len(names) > 1 else ""
         lines.append(Line(legend, steps.start, y, band, steps.rows, steps.end, states, metric=shown))
-    title = one_line(", ".join(names)) + caveats(whole, names)
+    title = one_line(", ".join(names))
+    if len(names) > 1 and len(title) > MAX_TITLE:  # The legend names them.
+        title = f"{len(names)} metrics"
+    title += caveats(whole, names)
     if level and any(line.band is not None and np.isfinite(line.band).any() for line in lines):
         title += f", with {100 * level:g}% interval"
     from_zero = any(_is_sum(series, name) for name in names)
@@ -92,6 +93,17 @@ def over_time(
     return LineChart(
         title, x_label, "", lines, dots=dots, times=times, from_zero=from_zero, marks=list(marks)
     )
+
+
+def ends_unfinished(series: Series) -> bool:
+    times = isinstance(series[-1].start, datetime)
+    return bool(_unfinished(_read(series[-1:], [], times), times, None)[-1])
+
+
+def _unfinished(steps: _Steps, times: bool, now: datetime | None) -> Array:
+    if times:
+        return steps.end > (clock.time() if now is None else now.timestamp())
+    return (steps.index == steps.index[-1]) & (steps.rows < steps.end - steps.start)
 
 
 def _is_sum(series: Series, name: str) -> bool:
