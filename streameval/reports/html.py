@@ -38,7 +38,7 @@ UNDEFINED = '<span title="undefined: there are no rows to take it from">–</spa
 CHARACTER = 0.66  # A generous width, in ems.
 PHONE_EMS = 37  # The widest table, by that measure, that fits on a phone.
 PAPER_EMS = 90  # A wider matrix is split into several tables, or its print would be too small to read.
-LONG_NAME = 14  # In characters. A longer one may be broken anywhere.
+LONG_NAME = 9  # In ems. A longer one may be broken anywhere.
 
 
 def fragment(subject: Displayable) -> str:
@@ -145,7 +145,7 @@ def _ranking(chart: Ranking, link: Linker | None) -> str:
 
 
 def _row_name(value: object, link: Linker | None) -> str:
-    is_long = isinstance(value, Name) and text_width(value) > LONG_NAME
+    is_long = isinstance(value, Name) and _ems([value]) > LONG_NAME
     marks = 'scope="row"' + ' class="long"' * is_long
     return f"<th {marks}>{value_html(value, link)}</th>"
 
@@ -211,8 +211,9 @@ def _scrolling(classes: str, header: str, rows: str, ems: float) -> str:
 
 
 def _ems(texts: Sequence[str]) -> float:
-    return CHARACTER * max(map(text_width, texts), default=0)
+    """Of the widest. A capital may be half as wide again as a digit."""
+    return CHARACTER * max((text_width(text) + sum(map(str.isupper, text)) / 2 for text in texts), default=0)
 
 
 def _first_ems(texts: Sequence[str]) -> float:
-    return min(_ems(texts), CHARACTER * LONG_NAME) + 1.2
+    return min(_ems(texts), LONG_NAME) + 1.2

@@ -27,6 +27,14 @@ ENVIRONMENT = {
     "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
     "SPARK_LOCAL_IP": "127.0.0.1",
 }
+QUIET_CHROMIUM = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 def unavailable(what):

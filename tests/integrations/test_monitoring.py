@@ -23,14 +23,6 @@ from tests.integrations import local
 
 RULES = local.ROOT / "examples/alerts.yml"
 AWKWARD = ["<script>alert(1)</script>", "<img src=x onerror=alert(1)>", 'a"b\n', "$x^2$", "[red]", "\x1b[31m"]
-QUIET_CHROMIUM = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 expect.set_options(timeout=60_000)
 
@@ -81,7 +73,9 @@ def store(tmp_path):
 def page():
     """A browser's tab. The test fails if it shows a dialog, breaks the page's policy or leaves the host."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=local.program("chromium"), args=QUIET_CHROMIUM)
+        browser = playwright.chromium.launch(
+            executable_path=local.program("chromium"), args=local.QUIET_CHROMIUM
+        )
         page, faults, requests = browser.new_page(), [], []
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", faults.append)

@@ -6,6 +6,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -169,3 +170,17 @@ def test_rows_go_into_frames(frame):
     np.testing.assert_equal(list(table["cm/recall/c"]), [np.nan, np.nan, 1])
     with pytest.raises(KeyError, match="acuracy"):
         window.series(end="latest").to_rows(["cm/acuracy"])
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "collection"])
+def test_a_report_of_no_rows_shows_no_values(kind):
+    subject = subjects("empty")[kind]
+    assert "nan" not in str(subject) and "rows" in str(subject)
+    assert not Page(subject._repr_html_()).tags & {"dd", "svg", "td"}
+
+
+def test_a_page_says_what_it_is_about():
+    texts = Page(subjects("two")["confusion"].to_html(about={"Model": "<v7>", "Seed": 0})).texts
+    heading, *facts, made = texts[texts.index("Model") - 1 :][:7]
+    assert (heading, facts) == ("Classification report", ["Model", "<v7>", "Seed", "0", "Made"])
+    assert abs(datetime.now(UTC) - datetime.fromisoformat(made[:16] + "Z")) < timedelta(minutes=5)
