@@ -28,16 +28,18 @@ COMMANDS = {
     "california_housing.csv.gz": "--truth clf_target --score y_pred_proba --time timestamp --step 7d",
 }
 
-# Texts that are too small, reach past their figure, or lie on the one before. A matrix may scroll.
-ILLEGIBLE = """() => [...document.querySelectorAll("svg text, th, td, dt, dd, small, figcaption")].filter(e => {
-    const box = e.getBoundingClientRect(), figure = (e.closest("figure") ?? document.body).getBoundingClientRect();
-    const before = e.matches("text") && [...e.parentNode.querySelectorAll("text")].some(other => {
+# Texts that are too small, reach past their figure, or lie on another tick. A matrix may scroll.
+ILLEGIBLE = """() => [...document.querySelectorAll("text, th, td, dt, dd, small, figcaption")].filter(e => {
+    const box = e.getBoundingClientRect();
+    const figure = (e.closest("figure") ?? document.body).getBoundingClientRect();
+    const overlaps = e.matches("text") && [...e.parentNode.querySelectorAll("text")].some(other => {
         const own = other.getBoundingClientRect();
         return other !== e && own.left < box.right && box.left < own.right
             && Math.abs(own.top - box.top) < box.height - 4;
     });
     const isCut = (box.left < figure.left - 1 || box.right > figure.right + 1) && !e.closest(".heat");
-    return box.width && (isCut || before || box.height < 11 || parseFloat(getComputedStyle(e).fontSize) < 11);
+    const isSmall = box.height < 11 || parseFloat(getComputedStyle(e).fontSize) < 11;
+    return box.width && (isCut || overlaps || isSmall);
 }).map(e => e.textContent)"""
 
 
