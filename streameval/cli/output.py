@@ -11,7 +11,7 @@ from streameval.accumulators.polling import SeriesByMember
 from streameval.cli.alarms import find_alarms
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
-from streameval.cli.json_text import to_document, to_json
+from streameval.cli.json_text import step_documents, to_document, to_json
 from streameval.join import Status
 from streameval.snapshots import Series, Snapshot
 
@@ -162,4 +162,4 @@ class Output:
 def _documents(steps: Series | SeriesByMember) -> Any:
     if isinstance(steps, SeriesByMember):
         return {path: _documents(own) for path, own in steps.items()}
-    return [to_document(step, groups=False) for step in steps if step.count]
+    return step_documents(steps)

@@ -25,6 +25,7 @@ from streameval.integrations._poller import (
 from streameval.join import Join, Status
 from streameval.join.reader import JoinReader
 from streameval.snapshots import Change, GroupedSnapshot, PerClassSnapshot, Snapshot, walk
+from streameval.snapshots.stacks import StackColumn
 from streameval.store import Store, Version, Writer
 
 MAX_SERIES = 2500
@@ -47,6 +48,15 @@ class Sample(NamedTuple):
     help: str
     labels: Mapping[str, str]
     value: float
+
+
+class FlatSeries(NamedTuple):
+    """A sample that lacks its value, which each snapshot has under the flat `name`."""
+
+    name: str
+    metric: str
+    help: str
+    labels: Mapping[str, str]
 
 
 class Detail(NamedTuple):
@@ -227,7 +237,8 @@ def _of_snapshot(whole: Snapshot, rows_stay: bool, findings: Findings) -> Iterat
             continue
         yield from _of_findings(snapshot, path, findings)
         only_grows = rows_stay and snapshot.start is None
-        yield from _headlines(snapshot, snapshot, path)
+        for name, *about in _headlines(snapshot, path):
+            yield Sample._make((*about, _value(snapshot, name, complain_as=path + name)))
         if only_grows:
             yield Sample(
                 "cumulative_rows_total", "All the rows counted.", _member(snapshot, path), snapshot.count
@@ -243,21 +254,26 @@ def _member(snapshot: Snapshot, path: str, name: str = "count") -> dict[str, str
     return labels | {"estimated": "true"} if snapshot._find(name)[0].estimated else labels
 
 
-def _headlines(snapshot: Snapshot, like: Snapshot, path: str) -> Iterator[Sample]:
-    """The rows, headlines and users' metrics that `like` has, so that all groups have the same series."""
-    names = watched_names(like)
+def _headlines(snapshot: Snapshot, path: str) -> Iterator[FlatSeries]:
+    """The rows, the headlines and the users' metrics."""
+    names = watched_names(snapshot)
     for front in dict.fromkeys(name[: name.rfind("/") + 1] for name in names):
-        yield Sample("rows", ROWS, _member(like, path, f"{front}count"), snapshot.value(f"{front}count"))
+        yield FlatSeries(f"{front}count", "rows", ROWS, _member(snapshot, path, f"{front}count"))
     for name in names:
-        try:
-            value = snapshot.value(name)
-        except ValueError:  # This group has not met the positive class.
-            value = math.nan
-        except Exception as error:  # A user's function must not spoil the scrape for every other series.
-            if snapshot is like:  # Not once per group.
-                log.warning("cannot compute %s: %r", path + name, error)
-            value = math.nan
-        yield Sample(_series_name(name), like.describe(name).summary, _member(like, path, name), value)
+        yield FlatSeries(
+            name, _series_name(name), snapshot.describe(name).summary, _member(snapshot, path, name)
+        )
+
+
+def _value(snapshot: Snapshot, name: str, complain_as: str | None = None) -> float:
+    try:
+        return snapshot.value(name)
+    except ValueError:  # This group has not met the positive class.
+        return math.nan
+    except Exception as error:  # A user's function must not spoil the scrape for every other series.
+        if complain_as:
+            log.warning("cannot compute %s: %r", complain_as, error)
+        return math.nan
 
 
 def _series_name(flat_name: str) -> str:
@@ -305,25 +321,33 @@ def _of_groups(groups: GroupedSnapshot, path: str, findings: Findings) -> Iterat
         labels = _about(groups, path, item[0]) | labels_of(key_of(item[1]))
         yield Sample("group_alarm", "1 while this group has an open alarm; otherwise absent.", labels, 1)
 
-    def own(group: Snapshot) -> list[Sample]:
-        return [*_headlines(group, groups.total, path), *_outcomes(group, path)]
+    total, stack = groups.total, groups._stack
+    outcomes = list(_outcomes(total, path))
+    of_each, of_rest = [*_headlines(total, path), *outcomes], [*_rows(total, path), *outcomes]
+    built_in = [StackColumn(one.name) for one in of_each if not total.describe(one.name).custom]
+    columns = {column.name: values for column, values in stack.at_once(built_in).items()}
+
+    def value(key: Any, name: str) -> float:
+        return columns[name][groups._positions[key]] if name in columns else _value(groups[key], name)
 
     def samples(key: Any) -> Iterator[Sample]:
-        for metric, help, labels, value in own(groups[key]):
-            yield Sample(f"group_{metric}", help, {**labels, **labels_of(key)}, value)
+        of_key = labels_of(key)
+        for name, metric, help, labels in of_each:
+            yield Sample(f"group_{metric}", help, {**labels, **of_key}, value(key, name))
 
     def rest(keys: Sequence[Any]) -> Iterator[Sample]:
         """With these, sums over all groups stay right."""
-        for same in zip(*(_counts(groups[key], path) for key in keys), strict=True):
-            metric, help, labels, _ = same[0]
-            yield Sample(f"group_{metric}", help, {**labels, "other": "true"}, sum(one.value for one in same))
+        for name, metric, help, labels in of_rest:
+            yield Sample(
+                f"group_{metric}", help, {**labels, "other": "true"}, sum(value(key, name) for key in keys)
+            )
 
-    largest = sorted(groups, key=lambda key: -groups[key].count)
+    largest = list(map(list(groups).__getitem__, np.argsort(-stack.counts, kind="stable").tolist()))
     urgent = [key_of(change) for _, change in alarms]
     worst = findings.worst.get(path, ())
     # The findings may be older than the groups. Two of the worst are kept for each of the largest.
     wanted = dict.fromkeys(urgent + in_turns(worst[::2], worst[1::2], largest))
-    yield Detail([key for key in wanted if key in groups], len(own(groups.total)), samples, rest)
+    yield Detail([key for key in wanted if key in groups], len(of_each), samples, rest)
     yield Detail(alarms, 1, alarm)
 
 
@@ -337,22 +361,23 @@ def _label_names(key_names: Sequence[str]) -> list[str]:
     return labels
 
 
-def _counts(group: Snapshot, path: str) -> Iterator[Sample]:
-    for member in walk(group):
-        yield Sample("rows", ROWS, _member(member.snapshot, path + member.prefix), member.snapshot.count)
-    yield from _outcomes(group, path)
+def _rows(total: Snapshot, path: str) -> Iterator[FlatSeries]:
+    for member in walk(total):
+        yield FlatSeries(
+            f"{member.prefix}count", "rows", ROWS, _member(member.snapshot, path + member.prefix)
+        )
 
 
-def _outcomes(group: Snapshot, path: str) -> Iterator[Sample]:
+def _outcomes(total: Snapshot, path: str) -> Iterator[FlatSeries]:
     """The positive class's counts. Without one, the sums over all classes, since each would be too many."""
-    for member in walk(group):
+    for member in walk(total):
         snapshot, labels = member.snapshot, _member(member.snapshot, path + member.prefix)
         if isinstance(snapshot, PerClassSnapshot):
             is_binary = snapshot.pos_label is not None
             labels |= {"class": str(snapshot.pos_label)} if is_binary else {}
             for name in ("tp", "fp", "fn", "tn")[: 3 + is_binary]:
-                value = snapshot.value(name if is_binary else f"{name}_micro")
-                yield Sample(name, snapshot.metrics()[name].summary, labels, value)
+                flat_name = member.prefix + (name if is_binary else f"{name}_micro")
+                yield FlatSeries(flat_name, name, snapshot.metrics()[name].summary, labels)
 
 
 def _of_classes(snapshot: Any, path: str, only_grows: bool) -> Detail:

@@ -5,6 +5,7 @@ row where it hurts most, and the high end one where it helps most, which stands 
 seen yet. For a proportion this is the Clopper–Pearson interval.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -82,13 +83,15 @@ def resampled(
     count = min(draws, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
     scale, z = divide(weight, rows, 0), normal_quantile(level)
 
+    order: Any = "F" if len(weight) < 8 else "C"  # NumPy is slow to sum over a few neighbouring numbers.
+
     def in_blocks(total: int, function: Callable[[slice, tuple[int, int]], Any]) -> Array:
         step = max(1, BLOCK // len(weight))
         parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
         return np.concatenate([function(part, (part.stop - part.start, len(weight))) for part in parts], -1)
 
     def with_row(table: Array, cell: Any, size: Any = 1.0) -> Array:
-        table = table.copy()
+        table = table.copy(order)
         table[np.arange(len(table)), cell] += extra[cell] * size
         return evaluate(table)
 
@@ -137,9 +140,16 @@ def of_mean(scores: Array, values: Array, possible: tuple[float, float], level: 
     cells = gathered(target[:-2], values, len(distinct))
     extra = np.zeros(len(distinct))
     extra[target[-2:]] = row_weight(values).max()
-    return resampled(
-        lambda table: mean(distinct, table), weight_of(cells), effective_rows(cells), extra, level
-    )
+    columns = np.stack([distinct, weight_of(cells), effective_rows(cells), extra])
+    return (_of_few_scores if len(distinct) < 8 else _of_scores)(columns.tobytes(), level)
+
+
+def _of_scores(columns: bytes, level: float) -> tuple[float, float]:
+    scores, weight, rows, extra = np.frombuffer(columns).reshape(4, -1)
+    return resampled(lambda table: mean(scores, table), weight, rows, extra, level)
+
+
+_of_few_scores = functools.lru_cache(4096)(_of_scores)  # Small groups and steps often have the same counts.
 
 
 def design_effect(formula: Formula, row_outcomes: ClassOutcomes, rows: Array, table: Array) -> float:

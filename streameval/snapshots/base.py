@@ -1,6 +1,7 @@
 """What all snapshots share: flat names, intervals, and the ways to show them."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from types import MappingProxyType
@@ -155,6 +156,9 @@ class Snapshot(Displayable):
         self, names: Iterable[str] | None = None, *, prefix: str = "", per_class: bool = False
     ) -> dict[str, float]:
         """Flat names and plain Python numbers."""
+        if names is None and per_class:
+            values = self._every_value()
+            return {prefix + name: value for name, value in values.items()} if prefix else values
         return {prefix + name: self.value(name) for name in self._chosen(names, per_class)}
 
     def interval(self, name: str, level: float = 0.95, **options: Any) -> Interval:
@@ -183,10 +187,16 @@ class Snapshot(Displayable):
         chosen = [names] if isinstance(names, str) else list(names)
         if per_class:
             stems = {self._stem(name) for name in chosen}
-            every = self.names(per_class=True, custom=True)
+            # Taking every name of a vocabulary apart would take seconds.
+            mentions = re.compile("|".join(f"{re.escape(stem)}/" for _, stem in stems)).search
+            every = filter(mentions, self.names(per_class=True, custom=True))
             by_class = (name for name in every if "label" in self._find(name)[1].options)
             chosen += [name for name in by_class if self._stem(name) in stems]
         return chosen
+
+    def _every_value(self) -> dict[str, float]:
+        """Of all the flat names, with those of each class."""
+        raise NotImplementedError
 
     def _stem(self, name: str) -> tuple[int, str]:
         leaf, query = self._find(name)
@@ -225,8 +235,9 @@ class KindSnapshot(Snapshot):
         return True
 
     def names(self, *, per_class: bool = False, custom: bool = False) -> list[str]:
-        flat = [one for one in self._metrics.values() if not one.needs and (custom or not one.custom)]
-        return [name for declared in flat for name in self._names_of(declared, per_class)]
+        return [
+            name for declared in self._flat_metrics(custom) for name in self._names_of(declared, per_class)
+        ]
 
     def headlines(self) -> list[str]:
         """Every metric, those with a direction first: reports rank groups by the first."""
@@ -263,6 +274,19 @@ class KindSnapshot(Snapshot):
         other = object.__new__(type(self))
         vars(other).update(self.__getstate__(), **fields)
         return other
+
+    def _flat_metrics(self, custom: bool) -> list[Metric]:
+        return [one for one in self._metrics.values() if not one.needs and (custom or not one.custom)]
+
+    def _every_value(self) -> dict[str, float]:
+        values: dict[str, float] = {}
+        for declared in self._flat_metrics(custom=False):
+            names = self._names_of(declared, True)
+            overall = len(self._names_of(declared, False)) if declared.vectorized else len(names)
+            values |= {name: self.value(name) for name in names[:overall]}
+            if by_class := names[overall:]:
+                values.update(zip(by_class, declared.function(self, average=None).tolist(), strict=True))
+        return values
 
     def _names_of(self, declared: Metric, per_class: bool) -> list[str]:
         return [declared.name]

@@ -177,6 +177,9 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
     def _count(self) -> int:
         return self.total.count
 
+    def _every_value(self) -> dict[str, float]:
+        return self.total._every_value()
+
     def _find(self, name: str) -> tuple[KindSnapshot, Query]:
         key = next((key for key in self.key_names if str(name).startswith(f"{key}/")), None)
         summary, _, inner = str(name).removeprefix(f"{key}/" if key else "").partition("/")
@@ -255,6 +258,10 @@ class CollectionSnapshot(Snapshot, Mapping[str, Any]):
     def plot(self, *, ax: Any = None) -> Any:
         """Each member's plot, on a sequence of axes or a new figure; a list of the axes."""
         return self._draw(ax)
+
+    def _every_value(self) -> dict[str, float]:
+        members = ((key, member._every_value()) for key, member in self.items())
+        return {f"{key}/{name}": value for key, values in members for name, value in values.items()}
 
     def _count(self) -> int:
         return max((member.count for member in self.values()), default=0)

@@ -88,7 +88,7 @@ class Stack:
 
     def read(self, columns: Sequence[StackColumn], lacking: type[Exception] = UnknownName) -> list[Array]:
         """An array for each column. It is NaN where a snapshot raises `lacking`, unless all of them do."""
-        found = self._at_once(columns) if self._whole and self._parts and self.size else {}
+        found = self.at_once(columns)
         if others := [column for column in columns if column not in found]:
             found |= self._one_by_one(others, lacking)
         return [found[column] for column in columns]
@@ -109,9 +109,10 @@ class Stack:
                         raise
         return {column: np.array(values)[places] for column, values in found.items()}
 
-    def _at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
+    def at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
         """Those of the columns whose metrics take stacks."""
-        assert self._whole
+        if not (self._whole and self._parts and self.size):
+            return {}
         members = {column: self._whole()._find(column.name) for column in columns}
         found: dict[StackColumn, Array] = {}
         for prefix, part in self._parts.items():

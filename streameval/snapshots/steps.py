@@ -47,9 +47,9 @@ class StepStack(Stack):
         super().__init__(partial(map, tables.step), len(tables.steps), parts, lambda: whole)
         self._tables, self._total = tables, whole
 
-    def _at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
-        found = super()._at_once(columns)
-        for column in columns:
+    def at_once(self, columns: Sequence[StackColumn]) -> dict[StackColumn, Array]:
+        found = super().at_once(columns)
+        for column in columns if self.size else ():
             across, query = self._total._find(column.name)
             if isinstance(across, AcrossGroups):
                 prefix = grouped_prefix(self._total, column.name) or ""

@@ -9,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import streameval as se
+from streameval.cli import json_text
 from streameval.snapshots import Series, stacks, walk
 from tests.streams import LEAVES, NESTINGS, build, draw_rows, fed, named, words
 
@@ -59,6 +60,33 @@ def test_groups_at_once_are_as_each_alone(leaf):
             ours, theirs = ({one.group: one[1:] for one in own.worst(name, 99)} for own in (groups, each))
             assert ours == {key: pytest.approx(found) for key, found in theirs.items()}
             assert groups.bounds(f"mean/{name}") == pytest.approx(each.bounds(f"mean/{name}"), nan_ok=True)
+
+
+@pytest.mark.parametrize("leaf", [leaf for leaf in LEAVES if leaf != "sparse"])
+def test_all_classes_at_once_are_as_each_alone(leaf):
+    nesting = ("grouped", ("collection", ("leaf",), ("leaf",)))
+    whole = fed(build(nesting, LEAVES[leaf]), draw_rows(nesting, LEAVES[leaf], 0, 14, False)).compute()
+    each = {f"x{name}": whole.value(name) for name in whole.names(per_class=True)}
+    at_once = whole.to_dict(per_class=True, prefix="x")
+    assert_same_rows([at_once], [each])
+    assert list(map(type, at_once.values())) == list(map(type, each.values()))
+
+
+def test_json_of_many_groups_and_steps(day, monkeypatch):
+    monkeypatch.setattr(json_text, "_NAMES_PER_SNAPSHOT", 1000)
+    series, truth, predicted, hour, group = day
+    for document, own in (
+        (json_text.step_documents(series)[10], hour == 12),
+        (json_text.to_document(series[12])["groups"][1], (hour == 12) & (group == "b")),
+    ):
+        assert (document["count"], document["start"].hour) == (own.sum(), 12)
+        recalls = [document["metrics"][f"recall/{label}"] for label in range(3)]
+        assert recalls == pytest.approx(metrics.recall_score(truth[own], predicted[own], average=None))
+    monkeypatch.setattr(json_text, "MOST_VALUES", 100)
+    whole = json_text.to_document(series[12])
+    first = whole["groups"][0]
+    assert first["per_class"] is False and list(first["metrics"]) == series[12].names()
+    assert "recall/0" in whole["metrics"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
