@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import click
@@ -64,7 +65,9 @@ def _title(subject: Any, sources: Sources) -> str:
     """Such as "Classification report: predictions.csv"."""
     names = []
     for _, locations in sources:
-        first = _shown(locations[0]).replace("\\", "/").rstrip("/").rpartition("/")[2]
+        first = _shown(locations[0])
+        if "://" not in first or PurePath(first).suffix:  # The end of a store's URL may be only "/0".
+            first = PurePath(first).name or first
         names.append(first + f" and {len(locations) - 1:,} more" * (len(locations) > 1))
     return f"{contents.title(subject)}: {', '.join(names)}"
 

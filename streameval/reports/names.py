@@ -1,7 +1,7 @@
 """Users' text as a report shows it: on one line, short, and never the same for two different things."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from os.path import commonprefix
 from typing import Any, Self
 
@@ -52,17 +52,23 @@ def group_names(grouped: Any, keys: Iterable[Any]) -> list[Name]:
 
 
 def distinct(
-    values: Iterable[Any], kind: str = "", among: Iterable[Any] | None = None, limit: int = NAME_LIMIT
+    values: Iterable[Any], kind: str = "", among: Collection[Any] | None = None, limit: int = NAME_LIMIT
 ) -> list[Name]:
     """A short name for each value. It differs from that of every other in `among`, shown or not."""
     values = list(values)
-    if among is None or all(type(one) is int for one in among):  # Numbers are short and never look alike.
-        among = ()
+    among = () if among is None or _look_unique(values, set(map(type, among)), limit) else among
     full = {value: _spelt(value) for value in (*values, *among)}
     uses = Counter(full.values())
     full = {value: _spelt(value, quoted=True) if uses[text] > 1 else text for value, text in full.items()}
     short = _shortened_apart([text for text in full.values() if len(text) > limit], limit)
     return [Name(short.get(full[value], full[value]), full[value], kind, value) for value in values]
+
+
+def _look_unique(values: Sequence[Any], types: set[type], limit: int) -> bool:
+    """Whether no other value of these types could look like one of these, so that none need be read."""
+    if types == {str}:
+        return all(len(value) <= limit and _spelt(value) == value and "\\" not in value for value in values)
+    return types == {int}
 
 
 def _spelt(value: Any, quoted: bool = False) -> str:
