@@ -230,7 +230,7 @@ class CurvesSnapshot(LabelledSnapshot):
         float_type = widest([FLOAT_TYPES[index] for index in np.unique(self._totals.coords[0]).tolist()])
         return BinGrid(
             self._bins.widened(),
-            (self._stack_size or 1) if self.binary else len(self._classes.labels),
+            (self._stack_size or 1) * self._columns,
             self._max_bins,
             self._scale,
             float_type,
@@ -238,22 +238,26 @@ class CurvesSnapshot(LabelledSnapshot):
 
     @lazy
     def _pooled(self) -> BinGrid:
-        return self._histogram.pooled()
+        return self._histogram.pooled(self._stack_size or 1)
+
+    @property
+    def _columns(self) -> int:
+        return 1 if self.binary else len(self._classes.labels)
 
     def _count(self) -> Any:
         rows = self._totals.rows.sum(-1)
         return rows if rows.ndim else int(rows)
 
     def _can_stack(self, query: Query) -> bool:
-        return self.binary and not query.metric.custom
+        return not query.metric.custom
 
     def _stacked_cells(self, query: Query) -> int:
-        return 1
+        return self._columns
 
     def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
-        """Each snapshot's one curve becomes a column of the same grid."""
-        totals, ((position, _, *own), values) = tables
-        bins = Entries((position, *own), values)
+        """Each snapshot's curves become columns of the same grid."""
+        totals, ((position, column, *own), values) = tables
+        bins = Entries((position * self._columns + column, *own), values)
         return self._replace(_totals=stacked(totals, size), _bins=bins, _stack_size=size)
 
     def _effective_rows(self, query: Query) -> Any:
@@ -262,7 +266,7 @@ class CurvesSnapshot(LabelledSnapshot):
             return self.count
         h = self._source(None, query.options.get("label"))
         sums = np.stack([add_up(h.spread(column)) for column in h.bins.values.T], -1)
-        negative, positive = intervals.effective_rows(sums if self._stack_size else sums.sum(1))
+        negative, positive = intervals.effective_rows(self._by_snapshot(sums, 1).sum(-2))
         return divide(negative * positive, negative + positive, 0)
 
     def _column(self, label: Label | None) -> tuple[BinGrid, Classes]:
@@ -276,7 +280,9 @@ class CurvesSnapshot(LabelledSnapshot):
         if position is None:
             raise ValueError("there is a curve for each class: say which with label=")
         name = classes.labels[position]
-        return self._histogram.column(position), Classes((f"not {name}", name), positive=1)
+        return self._histogram.column(position, self._stack_size or 1), Classes(
+            (f"not {name}", name), positive=1
+        )
 
     def _cuts(self, label: Label | None) -> Cuts:
         return Cuts(*self._column(label), self._period)
@@ -333,15 +339,22 @@ class CurvesSnapshot(LabelledSnapshot):
         if self.binary or label is not None or average == "micro":
             return values if self._stack_size else float(values[0])
         if average is None:
-            return frozen(values)
-        return mean(np.nan_to_num(values), self._shares(values, histogram, average))
+            return frozen(self._by_snapshot(values))
+        shares = self._shares(values, histogram, average)
+        return mean(self._by_snapshot(np.nan_to_num(values)), self._by_snapshot(shares))
+
+    def _by_snapshot(self, values: Array, axis: int = 0) -> Array:
+        """In a stack, the axis of a grid's columns becomes two: the snapshot, and its own columns."""
+        if not self._stack_size:
+            return values
+        return values.reshape(*values.shape[:axis], self._stack_size, -1, *values.shape[axis + 1 :])
 
     def _shares(self, values: Array, histogram: BinGrid, average: Any) -> Array:
         return ~np.isnan(values) * (add_up(histogram.positive) if average == "weighted" else 1.0)
 
     def _evidence(self, query: Query) -> Any:
-        rows = self._source(None, query.options.get("label")).rows.sum(-1)
-        negative, positive = rows if self._stack_size else rows.sum(1)
+        rows = self._source(None, query.options.get("label")).rows
+        negative, positive = self._by_snapshot(rows, 1).sum((-2, -1))
         fewer = positive if query.metric.name == "average_precision" else np.minimum(negative, positive)
         return np.minimum(self.count, fewer)
 

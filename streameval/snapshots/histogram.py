@@ -10,6 +10,7 @@ from streameval.metrics.arithmetic import divide
 from streameval.state.coarsening import needed_shifts
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 from streameval.state.score_keys import FloatType, Scale, bin_edges
+from streameval.state.stacked import chosen_runs
 
 _FEW_PAIRS = 1e-7  # If no bin holds this share of the positive-negative pairs, their order is worth no work.
 _MANY_ROWS = 32
@@ -43,15 +44,17 @@ class BinGrid:
         sums = sum_by(self._slot, values.astype(np.float64, copy=False), 2 * math.prod(self._shape))
         return sums.reshape(2, *self._shape)
 
-    def column(self, index: int) -> "BinGrid":
-        start, stop = np.searchsorted(self.bins.coords[0], [index, index + 1])
-        return BinGrid(self.bins.take(slice(start, stop)), 1, self.max_bins, self.scale, self.float_type)
+    def column(self, index: int, snapshots: int) -> "BinGrid":
+        """That column of each of the `snapshots`, whose columns follow one another."""
+        starts = self.bins.coords[0].searchsorted(np.arange(self._shape[0] + 1))
+        bins = chosen_runs(self.bins, starts, np.arange(index, self._shape[0], self._shape[0] // snapshots))
+        return BinGrid(bins, snapshots, self.max_bins, self.scale, self.float_type)
 
-    def pooled(self) -> "BinGrid":
-        """All columns as one, everywhere as coarse as the coarsest."""
-        coords = np.zeros(self.bins.size, np.int64), *self.bins.coords[1:]
+    def pooled(self, snapshots: int) -> "BinGrid":
+        """Each snapshot's columns as one, everywhere as coarse as the coarsest."""
+        coords = self.bins.coords[0] // (self._shape[0] // snapshots), *self.bins.coords[1:]
         max_bins = max(self.bins.size, self.max_bins)
-        return BinGrid(Entries(coords, self.bins.values), 1, max_bins, self.scale, self.float_type)
+        return BinGrid(Entries(coords, self.bins.values), snapshots, max_bins, self.scale, self.float_type)
 
     @lazy
     def exact(self) -> bool:

@@ -12,6 +12,7 @@ from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.registry import Query, UnknownName
 from streameval.state.entries import Array, Entries, sum_by
 from streameval.state.layout import TableSpec
+from streameval.state.stacked import chosen_runs
 from streameval.state.tally import settle
 
 BLOCK_CELLS = 2**17  # A block of this many cells stays in the processor's cache.
@@ -170,12 +171,4 @@ def _blocks(part: SharedTables, fixed_cells: int, size: int) -> Iterator[tuple[A
             within_reach = cells[order[: BLOCK_CELLS // cells[order[0]]]]
             padded = within_reach * np.arange(1, len(within_reach) + 1)
             chosen, order = np.split(order, [max(1, padded.searchsorted(BLOCK_CELLS, "right"))])
-            yield positions[chosen], [_runs(*pair, chosen) for pair in zip(tables, starts, strict=True)]
-
-
-def _runs(table: Entries, starts: Array, chosen: Array) -> Entries:
-    """The `chosen` ones of the runs of entries that begin at `starts`, numbered from 0."""
-    sizes = starts[chosen + 1] - starts[chosen]
-    rows = np.arange(sizes.sum()) + (starts[chosen] - sizes.cumsum() + sizes).repeat(sizes)
-    own = Entries(table.coords[1:], table.values).take(rows)
-    return Entries((np.arange(len(chosen)).repeat(sizes), *own.coords), own.values)
+            yield positions[chosen], [chosen_runs(*pair, chosen) for pair in zip(tables, starts, strict=True)]

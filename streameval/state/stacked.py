@@ -40,3 +40,11 @@ def stacked(table: Entries, size: int) -> StackedEntries:
     values = values.take(rows, 0)
     values[is_padding] = 0
     return StackedEntries(tuple(axis.take(rows) for axis in own), values)
+
+
+def chosen_runs(table: Entries, starts: Array, chosen: Array) -> Entries:
+    """Some of the runs of entries that begin at `starts`. The first coordinate numbers them from 0."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    rows = np.arange(sizes.sum()) + (starts[chosen] - sizes.cumsum() + sizes).repeat(sizes)
+    own = Entries(table.coords[1:], table.values).take(rows)
+    return Entries((np.arange(len(chosen)).repeat(sizes), *own.coords), own.values)

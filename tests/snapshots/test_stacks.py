@@ -180,6 +180,29 @@ def test_scores_against_scikit_learn(cells, monkeypatch):
             assert row[name] == pytest.approx(oracle(truth[own], score[own], sample_weight=weight[own]))
 
 
+def test_curves_of_several_classes_against_scikit_learn():
+    random = np.random.default_rng(0)
+    truth, group = random.integers(3, size=600), random.choice(4, 600, p=[0.6, 0.2, 0.1, 0.1])
+    hot = np.eye(3)[truth]
+    scores = (0.2 * hot + 0.8 * random.dirichlet([1] * 3, 600)).round(2)
+    groups = se.evaluate(se.Grouped(se.Curves(3, scores="raw")), truth, scores, group=group)
+    oracles = {
+        f"{name}_{average}": partial(oracle, average=average)
+        for name, oracle in (
+            ("roc_auc", metrics.roc_auc_score),
+            ("average_precision", metrics.average_precision_score),
+        )
+        for average in ("macro", "micro", "weighted")
+    }
+    oracles["roc_auc/2"] = lambda y, s: metrics.roc_auc_score(y[:, 2], s[:, 2])
+    assert len(groups._stack.at_once(list(map(stacks.StackColumn, oracles)))) == len(oracles)
+    for row in groups.to_rows(oracles):
+        own = group == row["group"]
+        assert [row[name] for name in oracles] == pytest.approx(
+            [f(hot[own], scores[own]) for f in oracles.values()]
+        )
+
+
 @pytest.mark.parametrize(
     "part", [slice(3, 15), slice(10, 12), slice(5, 5), slice(9, 2), slice(None, None, -5)]
 )
