@@ -41,7 +41,7 @@ demo-monitor: .venv/monitor
 	.venv/bin/python examples/drift.py
 
 test: .venv/test
-	.venv/bin/python -m pytest -q -n 2 tests --ignore tests/integrations
+	.venv/bin/python -m pytest -q -n 2 --dist worksteal tests --ignore tests/integrations
 
 lint: .venv/test
 	.venv/bin/ruff check .

@@ -209,6 +209,15 @@ def close(expected, tolerance=1e-12):
     return pytest.approx(expected, rel=tolerance, abs=tolerance, nan_ok=True)
 
 
+def assert_alike(a, b, exact):
+    """Assert that two accumulators have the same bytes or, unless `exact`, differ only by rounding."""
+    if a.to_bytes() == b.to_bytes():
+        assert a == b
+    else:
+        assert figures(a.compute()) == close(figures(b.compute()), 1e-7)
+        assert not exact, "the metrics agree, but the bytes do not"
+
+
 def refuses(accumulator, words, *batch, error=se.InputError, **options):
     """Assert that the batch is refused with a message that holds each of `words`, and changes nothing."""
     before = accumulator.to_bytes()

@@ -2,19 +2,28 @@
 
 import copy
 import pickle
+import zlib
 
+import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import streameval as se
 from streameval.accumulators import merge_bytes
-from tests.streams import LEAVES, NESTINGS, build, close, draw_rows, fed, figures, named, words
+from tests.streams import LEAVES, NESTINGS, assert_alike, build, close, draw_rows, fed, figures, named, words
 
 pytestmark = pytest.mark.usefixtures("clock")
-shards = st.tuples(st.integers(0, 2**32), st.sampled_from([0, 1, 2, 7, 40]), st.booleans())
-three_shards = given(shards=st.tuples(shards, shards, shards))
-few = settings(max_examples=6)
+
+
+@pytest.fixture(params=["unweighted", "weighted"])
+def batches(nesting, leaf, request):
+    """Three batches in a random order, different for each test. Beside a long one, one may be empty."""
+    random = np.random.default_rng(zlib.crc32(request.node.name.encode()))
+    sizes = random.permutation([40, random.choice([2, 7, 40]), random.choice([0, 1, 7])])
+    weighted = random.permutation([True, *(random.random(2) < 0.5)]) & (request.param == "weighted")
+    return [
+        draw_rows(nesting, leaf, *each)
+        for each in zip(random.integers(2**32, size=3), sizes, weighted, strict=True)
+    ]
 
 
 def over(nestings):
@@ -25,10 +34,7 @@ def over(nestings):
 
 
 @over([nesting for nesting in NESTINGS if "rows" not in words(nesting)])
-@few
-@three_shards
-def test_merging(nesting, leaf, shards):
-    batches = [draw_rows(nesting, leaf, *shard) for shard in shards]
+def test_merging(nesting, leaf, batches):
     a, b, c = (fed(build(nesting, leaf), batch) for batch in batches)
     before = [each.to_bytes() for each in (a, b, c)]
     whole, empty = fed(build(nesting, leaf), *batches), build(nesting, leaf)
@@ -36,14 +42,10 @@ def test_merging(nesting, leaf, shards):
     in_place += b
     assert in_place.merge(c) is in_place
 
-    expected = close(figures(whole.compute()), 1e-6)
     from_states = merge_bytes([*before, *[empty.to_bytes()] * 31])
+    exact = not (leaf.sums_floats or any("sample_weight" in batch for batch in batches))
     for merged in (a + b) + c, a + (b + c), se.merge(iter([c, empty, a, b])), in_place, from_states:
-        if leaf.sums_floats or any(weighted for *_, weighted in shards):
-            assert figures(merged.compute()) == expected
-        else:
-            assert merged == whole
-            assert merged.to_bytes() == whole.to_bytes()
+        assert_alike(merged, whole, exact)
     assert (a + b).to_bytes() == (b + a).to_bytes()
     assert a + empty == empty + a == a
     assert a.copy().merge(a) == (doubled := a.copy()).merge(doubled)
@@ -51,15 +53,12 @@ def test_merging(nesting, leaf, shards):
 
 
 @over(NESTINGS)
-@few
-@three_shards
-def test_copies_are_equal_independent_and_carry_on_alike(nesting, leaf, shards):
-    *past, future = (draw_rows(nesting, leaf, *shard) for shard in shards)
+def test_copies_are_equal_independent_and_carry_on_alike(nesting, leaf, batches):
+    *past, future = batches
     original = fed(build(nesting, leaf), *past)
     blob, snapshot = original.to_bytes(), original.compute()
-    seen = figures(snapshot)
+    seen = figures(se.from_bytes(blob).compute())  # `snapshot` is first read after `original` has changed.
     onward = fed(build(nesting, leaf), *past, future)
-    expected = close(figures(onward.compute()), 1e-6)
 
     for twin in (
         se.from_bytes(blob),
@@ -70,7 +69,7 @@ def test_copies_are_equal_independent_and_carry_on_alike(nesting, leaf, shards):
         assert type(twin) is type(original)
         assert twin == original
         assert twin.to_bytes() == blob
-        assert figures(fed(twin, future).compute()) == expected
+        assert_alike(fed(twin, future), onward, exact=False)
         assert (twin == original) == (future.count == 0)
     assert original.to_bytes() == blob
 
@@ -79,3 +78,14 @@ def test_copies_are_equal_independent_and_carry_on_alike(nesting, leaf, shards):
     assert original.to_bytes() == onward.to_bytes() == build(nesting, leaf).to_bytes()
     assert fed(original, future) == fed(onward, future) == fed(build(nesting, leaf), future)
     assert figures(snapshot) == close(seen, 0)
+
+
+@over(NESTINGS)
+def test_an_empty_accumulator_copies_merges_and_reads(nesting, leaf):
+    empty = fed(build(nesting, leaf), draw_rows(nesting, leaf, 0, 0))
+    twins = [se.from_bytes(empty.to_bytes()), empty.copy(), empty.drain()]
+    if "rows" not in words(nesting):
+        twins += [empty + empty, merge_bytes([empty.to_bytes()] * 34)]
+    assert all(twin == build(nesting, leaf) for twin in twins)
+    assert twins[0].compute().count == 0
+    assert figures(twins[0].compute()) == close(figures(empty.compute()), 0)

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
-    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
@@ -155,6 +154,7 @@ class Verbs(RuleBasedStateMachine):
     @precondition(lambda self: self.rows.count > 40)
     @rule(how=st.sampled_from(["reset", "drain"]))
     def start_again(self, how):
+        self.agrees(self.accumulator.copy().compute())
         getattr(self.accumulator, how)()
         self.rows = self.draw(0, 0, True)
 
@@ -174,9 +174,13 @@ class Verbs(RuleBasedStateMachine):
     def read_the_latest(self):
         self.agrees(self.accumulator.compute(end="latest"), self.rows["time"].max() // 60)
 
-    @invariant()
-    def reads_as_the_model_does(self):
+    @rule()  # Not after every step: a read empties the logs, and the other verbs must also meet full ones.
+    def read(self):
         self.agrees(self.accumulator.compute())
+
+    def teardown(self):
+        if hasattr(self, "rows"):
+            self.read()
 
 
 @pytest.mark.parametrize("nesting", NESTINGS, ids=named)

@@ -1,5 +1,6 @@
 """Every row is counted once or refused, whatever threads, forks, signals and disks do."""
 
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -9,7 +10,6 @@ import signal
 import subprocess
 import sys
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -153,18 +153,26 @@ def interrupted(work, after):
 def test_an_interrupt_anywhere_leaves_the_whole_batch_or_none(nesting, leaf, weighted, clock):
     first, second = draw_rows(nesting, leaf, 1, 2), draw_rows(nesting, leaf, 2, 20, weighted)
 
-    def state(accumulator):
-        exact = not (weighted or leaf.sums_floats)  # Float sums round by the order of their terms.
-        return figures(accumulator.compute()) | {"bytes": zlib.adler32(accumulator.to_bytes()) * exact}
+    exact = not (weighted or leaf.sums_floats)  # Float sums round by the order of their terms.
+    outcomes = [fed(build(nesting, leaf), first, *[second] * times) for times in range(3)]
 
-    outcomes = [close(state(fed(build(nesting, leaf), first, *[second] * times))) for times in range(3)]
+    @functools.cache  # Hundreds of places leave only a few different states.
+    def times_counted(blob):
+        """All that fit: a window may read the same after one batch as after two."""
+        if exact:
+            matches = [blob == outcome.to_bytes() for outcome in outcomes]
+        else:
+            seen = figures(se.from_bytes(blob).compute())
+            matches = [seen == close(figures(outcome.compute())) for outcome in outcomes]
+        return set(np.flatnonzero(matches).tolist())
+
     for place in itertools.count():
         accumulator = fed(build(nesting, leaf), first)
         if not interrupted(lambda accumulator=accumulator: accumulator.update(**second), place):
             break
-        left = state(accumulator)
-        assert left in outcomes[:2], f"at place {place}"
-        assert state(fed(accumulator, second)) == outcomes[outcomes.index(left) + 1], f"at place {place}"
+        times = times_counted(accumulator.to_bytes()) - {2}
+        assert times, f"at place {place}"
+        assert min(times) + 1 in times_counted(fed(accumulator, second).to_bytes()), f"at place {place}"
     assert place > 0
 
 
@@ -269,11 +277,20 @@ def all_count_right(dtypes, **options):
     return printed
 
 
-def test_eight_processes_on_a_cold_cache(tmp_path):
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    dtypes = ["i8", "u1", "i4", "i2"]
-    all_count_right([[dtype] for dtype in dtypes * 2], env=environment)
-    all_count_right([dtypes], env=environment)  # From what they left in the cache.
+def with_cache(folder):
+    return {**os.environ, "NUMBA_CACHE_DIR": str(folder)}
+
+
+@pytest.fixture(scope="module")
+def contested_cache(tmp_path_factory):
+    """Filled by four processes at once, which race both for the same kernels and for different ones."""
+    folder = tmp_path_factory.mktemp("cache")
+    all_count_right([["i8"], ["u1"]] * 2, env=with_cache(folder))
+    return folder
+
+
+def test_processes_that_start_together_leave_a_sound_cache(contested_cache):
+    all_count_right([["i8", "u1"]], env=with_cache(contested_cache))
 
 
 @pytest.mark.parametrize(
@@ -281,14 +298,13 @@ def test_eight_processes_on_a_cold_cache(tmp_path):
     [lambda blob: blob[: len(blob) // 2], lambda blob: blob[:200] + bytes(len(blob[200:1200])) + blob[1200:]],
     ids=["truncated", "zeroed"],
 )
-def test_a_damaged_cache(damage, tmp_path):
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    all_count_right([["i8"]], env=environment)
+def test_a_damaged_cache(damage, contested_cache, tmp_path):
+    shutil.copytree(contested_cache, tmp_path, dirs_exist_ok=True)
     files = list(tmp_path.rglob("*.nbc"))
     assert files
     for file in files:
         file.write_bytes(damage(file.read_bytes()))
-    all_count_right([["i8"]], env=environment)
+    all_count_right([["i8"]], env=with_cache(tmp_path))
 
 
 def test_a_read_only_install(tmp_path):
@@ -317,20 +333,20 @@ def test_a_signal_handler_may_read_in_the_middle_of_an_update(nesting, size, clo
 
     def handle(*_):
         seen.append(rows() - done)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001 * (len(seen) < 60))
+        signal.setitimer(signal.ITIMER_REAL, 0.0003 * (len(seen) < 60))
 
     for done in range(1, 4):  # noqa: B007
         accumulator.update(*batch, **options)
     rows()
-    before = signal.signal(signal.SIGVTALRM, handle)
+    before = signal.signal(signal.SIGALRM, handle)
     try:
         handle()
         while len(seen) < 60:
             accumulator.update(*batch, **options)
             done += 1
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
     assert set(seen) <= {0, 1}
     assert rows() == done
 

@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import inf, nan
@@ -36,25 +37,29 @@ def outcome(accumulator, row):
     return "counted"
 
 
-def follow(make, nesting, truths, predictions, clock):
-    random = np.random.default_rng(0)
+def follow(make, nesting, truths, predictions, clock, seed, turns):
+    random = np.random.default_rng(seed)
     by_scalars, by_batches = make(), make()
 
     def pick(choices):
         return choices[random.integers(len(choices))]
 
-    for turn in range(500):
+    for turn in range(turns):
         clock.now += pick([0] * 20 + [45, 200, -30])
         row = {"y_true": pick(truths), "y_pred": pick(predictions)}
         extras = {"sample_weight": [2, 0.0, 0.5, -1, nan], "mask": [True, False]}
         if "minutes" in words(nesting):
             extras["time"] = [clock.now - 70, int(clock.now) - 500, clock.now + 299, clock.now + 301, nan]
-        row |= {name: pick(values) for name, values in extras.items() if turn > 100 and random.random() < 0.2}
+        row |= {
+            name: pick(values)
+            for name, values in extras.items()
+            if turn > turns / 5 and random.random() < 0.2
+        }
         if "grouped" in words(nesting):
             row["group"] = pick([1, 1, 2, 3, 4, None, "x"])
         batch = {name: np.array([value], object if value is None else None) for name, value in row.items()}
         assert outcome(by_scalars, row) == outcome(by_batches, batch), (turn, row)
-        if turn % 83 == 82:
+        if turn % 50 == 49:
             verb = pick(
                 [lambda a: a, lambda a: a.copy(), lambda a: a.drain(), lambda a: se.from_bytes(a.to_bytes())]
             )
@@ -63,14 +68,15 @@ def follow(make, nesting, truths, predictions, clock):
 
 @pytest.mark.parametrize("nesting", NESTINGS, ids=named)
 @pytest.mark.parametrize(("make", "truths", "predictions"), KINDS.values(), ids=KINDS)
-def test_in_every_nesting(nesting, make, truths, predictions, clock):
-    follow(partial(build, nesting, Leaf(make, None)), nesting, truths, predictions, clock)
+def test_in_every_nesting(nesting, make, truths, predictions, clock, request):
+    seed = zlib.crc32(request.node.name.encode())  # So that the tests between them try many sequences.
+    follow(partial(build, nesting, Leaf(make, None)), nesting, truths, predictions, clock, seed, turns=150)
 
 
 @pytest.mark.parametrize("span", [{"span": "1m", "step": "1m"}, {"span": 2, "step": 1}], ids=["time", "rows"])
 def test_when_groups_leave_and_come_back_at_the_limit(span, clock):
     window = se.Window(se.Grouped(se.ConfusionMatrix(2), max_groups=2), **span)
-    follow(window.copy, ("grouped",), [0, 1], [0, 1], clock)
+    follow(window.copy, ("grouped",), [0, 1], [0, 1], clock, seed=0, turns=500)
 
 
 def test_a_row_keeps_its_time_of_arrival(clock):

@@ -10,12 +10,12 @@ from tests.streams import (
     LEAF,
     LEAVES,
     NESTINGS,
+    assert_alike,
     build,
     close,
     counted,
     draw_rows,
     fed,
-    figures,
     named,
     refuses,
 )
@@ -27,11 +27,6 @@ LARGE = 700_001  # Enough for several threads, and no multiple of a block.
 @pytest.fixture(autouse=True)
 def three_threads(monkeypatch):
     monkeypatch.setenv("STREAMEVAL_THREADS", "3")
-
-
-def assert_alike(a, b, exact):
-    assert figures(a.compute()) == close(figures(b.compute()), 1e-7)
-    assert not exact or a.to_bytes() == b.to_bytes()
 
 
 def in_pieces(accumulator, rows, size):

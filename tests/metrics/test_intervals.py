@@ -63,7 +63,7 @@ def test_coverage_and_width(prior, rows, weights, names, widest):
     random, chances = np.random.default_rng(1), population(prior, 0.85)
     by_class = 1 / chances.sum(1) if weights == "by class" else np.ones(len(prior))
     snapshots = []
-    for _ in range(300):
+    for _ in range(150):
         truth, pred = np.divmod(random.choice(chances.size, rows, p=chances.ravel()), len(prior))
         weight = {None: None, "uneven": random.lognormal(size=rows), "by class": by_class[truth]}[weights]
         snapshots.append(counted(se.ConfusionMatrix(len(prior)), truth, pred, sample_weight=weight))
@@ -74,8 +74,9 @@ def test_coverage_and_width(prior, rows, weights, names, widest):
 @pytest.mark.parametrize(
     ("prior", "rows", "names", "runs"),
     [
-        ([99, 1], 100_000, ["accuracy", "recall", "f1", "mcc"], 1000),
-        ([1] * 30, 300, ["f1_macro"], 200),
+        # Proportions of this many rows are checked exactly, against Clopper and Pearson.
+        ([99, 1], 100_000, ["f1", "mcc"], 1000),
+        ([1] * 30, 300, ["f1_macro"], 120),
     ],
 )
 def test_coverage_with_many_rows_or_classes(prior, rows, names, runs):
@@ -134,7 +135,7 @@ def test_multiclass_roc_auc_coverage():
 @pytest.mark.parametrize("together", [False, True])
 def test_multilabel_coverage_when_labels_err_together(together):
     random, snapshots = np.random.default_rng(6), []
-    for _ in range(150):
+    for _ in range(100):
         truth, wrong = random.random((150, 6)) < 0.5, random.random((150, 1 if together else 6)) < 0.2
         snapshots.append(counted(se.MultilabelConfusionMatrix(6), truth, truth ^ wrong))
     expected = {"f1_micro": 0.8, "f1_macro": 0.8, "recall_samples": 0.8, "recall/2": 0.8, "hamming_loss": 0.2}

@@ -23,6 +23,8 @@ def draw(name, rows):
 
 
 def assert_close(snapshot, truth, scores, errors=ERRORS, **options):
+    order = np.argsort(scores)  # scikit-learn's own sort is far slower, except on sorted input.
+    truth, scores = truth[order], scores[order]
     for metric, error in errors.items():
         exact, (low, high) = ORACLES[metric](truth, scores), snapshot.bounds(metric, **options)
         assert abs(getattr(snapshot, metric)(**options) - exact) < error

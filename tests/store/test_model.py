@@ -15,8 +15,7 @@ ALWAYS_SILENT = -10.0  # As `every`: compactors fold writers in the middle of th
 
 
 @pytest.fixture
-def store(tmp_path, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda file: None)
+def store(tmp_path):
     return se.Store(tmp_path / "store")
 
 

@@ -363,7 +363,9 @@ def interleave(store, tasks, chance, between_steps, mortality=0.01):
             raise fault
 
 
-def test_compactors_readers_and_publishers_in_any_order(store, effort):
+def test_compactors_readers_and_publishers_in_any_order(store, effort, monkeypatch):
+    # `interleave` decides who runs next, so a pause before a retry would only waste time.
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     for seed in range(effort):
         chance, running, closed = random.Random(seed), [], []
         store.delete("m")
@@ -385,7 +387,7 @@ def test_compactors_readers_and_publishers_in_any_order(store, effort):
         def between_steps(chance=chance, running=running):
             if running and chance.random() < 0.1:
                 close_one()
-            if effort > 10 or chance.random() < 0.1:
+            if chance.random() < (0.25 if effort > 10 else 0.1):
                 assert tally(store) == truth()
 
         def read(twin):

@@ -36,9 +36,7 @@ class Watched(Folder):
 
 
 @pytest.fixture
-def connect(tmp_path, clock, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda file: None)
-
+def connect(tmp_path, clock):
     def connect():
         store = se.Store(tmp_path)
         store._backend = Watched(str(tmp_path), clock)
