@@ -187,7 +187,7 @@ def _heat(heat: Heat, link: Linker | None) -> str:
     standing = [max(_ems(own), 1.6) + 0.7 for own in counts]
     is_upright = sum(lying) > max(20, 1.15 * sum(standing))
     turned, widths = (' class="upright"', standing) if is_upright else ("", lying)
-    corner = '<th style="text-align:left;font-weight:400;opacity:.75">true&nbsp;↓ predicted&nbsp;→</th>'
+    corner = '<th style="text-align:left;font-weight:400">true&nbsp;↓ predicted&nbsp;→</th>'
     first_ems = _first_ems([*heat.labels, "predicted →"])
 
     def table(columns: Array) -> str:
@@ -197,15 +197,21 @@ def _heat(heat: Heat, link: Linker | None) -> str:
             f"<tr>{_row_name(label, link)}{''.join(map(shaded, *own))}</tr>"
             for label, own in zip(heat.labels, cells, strict=True)
         )
-        return _scrolling("heat", corner + header, rows, first_ems + sum(widths[i] for i in columns))
+        ems = first_ems + sum(widths[i] for i in columns)
+        if ems <= PHONE_EMS:
+            return _scrolling("heat", corner + header, rows, ems)
+        # On a phone it scrolls by whole columns, so that no edge cuts a count into a smaller one.
+        across = max(1, int((PHONE_EMS - 6 - first_ems) / max(widths)))
+        sizes = f";--first:{first_ems:.1f}em;--columns:{len(columns)};--across:{across}"
+        return _scrolling("heat paged", corner + header, rows, ems, sizes)
 
     parts = max(1, math.ceil(sum(widths) / (PAPER_EMS - first_ems)))
     return "".join(map(table, np.array_split(np.arange(len(widths)), parts)))
 
 
-def _scrolling(classes: str, header: str, rows: str, ems: float) -> str:
+def _scrolling(classes: str, header: str, rows: str, ems: float, sizes: str = "") -> str:
     return (
-        f'<div class="scroll"><table class="{classes}" style="--ems:{ems:.0f}">'
+        f'<div class="scroll"><table class="{classes}" style="--ems:{ems:.0f}{sizes}">'
         f"<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table></div>"
     )
 

@@ -64,6 +64,13 @@ STYLE = """
  .streameval>dl div{flex:1 1 auto;padding:8px 10px}
  .streameval .ranking table{font-size:12px}
  .streameval .ranking tbody .long{min-width:6em}
+ .streameval .matrix{width:100%}
+ .streameval .scroll:has(.paged){container-type:inline-size;scroll-snap-type:x mandatory}
+ .streameval .paged{table-layout:fixed;font-size:11px;
+  width:calc(var(--first) + (100cqw - var(--first))*var(--columns)/min(var(--across),var(--columns)))}
+ .streameval .paged th:first-child{position:sticky;left:0;z-index:1;background:Canvas;
+  width:var(--first);box-sizing:border-box}
+ .streameval .paged thead th+th{scroll-snap-align:end}
  .streameval .wide thead{display:none}
  .streameval .wide,.streameval .wide tbody{display:block;font-size:13px}
  .streameval .wide tr{display:flex;flex-wrap:wrap;border-bottom:1px solid #8884;padding:6px 0}

@@ -154,6 +154,17 @@ def test_large_numbers_and_wide_names_are_not_cut(opened, viewport):
     assert style == ["vertical-rl", "none"]
 
 
+@pytest.mark.parametrize("scrolled", [0, 100, 5000])
+def test_a_matrix_scrolls_by_whole_columns_on_a_phone(opened, scrolled):
+    frame = opened(large_matrix().to_html(), viewport=PHONE).locator(".scroll").first
+    frame.evaluate("(e, left) => e.scrollTo(left, 0)", scrolled)
+    name, *counts = (cell.bounding_box() for cell in frame.locator("tbody tr").first.locator("th, td").all())
+    view = frame.bounding_box()
+    assert name["x"] == pytest.approx(view["x"], abs=1)
+    for edge in name["x"] + name["width"], view["x"] + view["width"]:
+        assert not [box for box in counts if box["x"] + 2 < edge < box["x"] + box["width"] - 2]
+
+
 def test_the_pointer_finds_the_step_that_the_axis_names(opened, data, tmp_path):
     options = "--truth clf_target --pred y_pred --time timestamp --step 1d"
     page = opened(written(data, tmp_path, "california_housing.csv.gz", options))

@@ -99,6 +99,18 @@ def test_no_line_leads_to_an_unfinished_step():
     assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["provisional", "unfinished"]
 
 
+def test_estimates_are_told_from_the_measured_values_beside_them():
+    truth, scores = [0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9]
+    estimated = se.Estimated(se.evaluate(se.Curves(), truth, scores))
+    both = se.Window(
+        se.Collection(guess=estimated, real=se.ConfusionMatrix(2, threshold=0.5)), span=4, step=2
+    )
+    both.update(truth, scores)
+    chart = charts.over_time(both.series(), ["guess/accuracy", "real/accuracy"], None)
+    assert [line.states for line in chart.lines] == [["estimated"] * 2, [""] * 2]
+    assert chart.title.endswith("estimated") and html.block(chart).count("dasharray") == 2  # With its key.
+
+
 def test_the_last_step_of_a_window_of_rows_is_unfinished_until_it_is_full():
     window = se.Window(se.ConfusionMatrix(2), span=30, step=10)
     window.update([1] * 25, [1] * 25)
