@@ -48,6 +48,14 @@ def data():
     return folder
 
 
+@pytest.fixture(autouse=True)
+def own_plans():
+    """A test that changes a constant must not get plans that were made before, nor leave its own."""
+    from streameval.accumulators import plan
+
+    plan._shared_plans.clear()
+
+
 class Clock:
     now = 1_700_000_400.0  # A whole number of ten minutes.
 

@@ -33,14 +33,15 @@ class Accumulator(Counter, Generic[Result]):
         if is_new_kind or _is_built_in(cls):
             codec.kinds[cls.__name__] = cls
 
-    def __init__(self, plan: Plan, tallies: Sequence[Tally] = ()) -> None:
-        super().__init__(plan, tallies)
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.shared())
         forks.watch(self)
 
     @classmethod
     def _of(cls, plan: Plan, tallies: Sequence[Tally] = ()) -> Any:
         accumulator = object.__new__(codec.kinds[plan.kind] if cls is Accumulator else cls)
-        Accumulator.__init__(accumulator, plan, tallies)
+        Counter.__init__(accumulator, plan, tallies)
+        forks.watch(accumulator)
         return accumulator
 
     @property

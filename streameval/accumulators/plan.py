@@ -4,11 +4,16 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import msgpack
+
 from streameval.errors import MergeError, show
 from streameval.state.layout import Layout, Vantage
 
 if TYPE_CHECKING:
     from streameval.accumulators.kind import Kind
+
+_MOST_SHARED_PLANS, _LARGEST_SHARED_SETTINGS = 128, 2**14  # Bytes. So little is kept alive for good.
+_shared_plans: dict[Any, "Plan"] = {}
 
 
 class Plan:
@@ -16,6 +21,8 @@ class Plan:
 
     Members' parts are in order of name, so that collections merge whatever the order they were written in.
     """
+
+    _is_shared = False
 
     def __init__(
         self,
@@ -40,6 +47,18 @@ class Plan:
             (member.depth for member in members.values()), default=0
         )
         self.encodings: dict[Any, Any] = {}  # By type of input. Copies share them.
+
+    def shared(self) -> "Plan":
+        """An earlier plan with the same settings, if there is one: its encoders are made already."""
+        settings = msgpack.packb(self.settings)
+        if len(settings) > _LARGEST_SHARED_SETTINGS or not all(
+            one._is_shared for one in self.members.values()
+        ):
+            return self
+        if len(_shared_plans) >= _MOST_SHARED_PLANS:
+            _shared_plans.clear()
+        self._is_shared = True
+        return _shared_plans.setdefault((type(self), self.kind, settings, *self.members.items()), self)
 
     def seen_from(self, vantage: Vantage) -> "Plan":
         if vantage == self.vantage:
