@@ -19,6 +19,7 @@ from streameval.inputs.shapes import Shape
 from streameval.kernels.rules import SKIPPED
 from streameval.state.layout import Layout
 from streameval.state.log import Log
+from streameval.state.table import MAX_DENSE_CELLS
 
 _MOST_ENCODINGS = 1024
 _log_types: dict[Any, Any] = {}  # So that equal ones are identical.
@@ -92,14 +93,17 @@ class Encoding:
         histograms = [layout for layout in self._layouts if layout.tables[-1].max_bins]
         bins_by_step = any(layout.steps for layout in histograms)
         self.logs_per_thread = 12 if histograms and not bins_by_step else 1  # Each share finds its bins anew.
-        self.is_huge = self.rows > self.log_rows * (1 if bins_by_step else 16 if may_be_large else 6) and all(
+        cells = max(layout.tables[0].cells for layout in self._layouts)
+        most_rows = self.log_rows * (1 if bins_by_step else 16 if may_be_large else 6)
+        if sum(len(layout.tables) for layout in self._layouts) == 1 and cells <= MAX_DENSE_CELLS:
+            most_rows = max(most_rows, 5 * cells)  # The shares' tables would take more room than this log.
+        self.is_huge = self.rows > most_rows and all(
             encoder.class_axis != 0 and entries == pred.shape[:1] == shape[:1]
             for encoder, shape in zip(self.encoders, shapes, strict=True)
         )
         makers = [encoder.dense_counter for encoder in self.encoders if encoder.dense_counter]
         may_be_dense = len(makers) == len(plan.parts) and not (plan.in_order or self.weighted or mask_shape)
         self.dense_counters = [make() for make in makers if may_be_dense]
-        cells = max(layout.tables[0].cells for layout in self._layouts)
         self.can_count = may_be_dense and max(2**14, 2 * cells) <= self.rows < 2**32
         self.may_be_one_hot = truth.shape == pred.shape and any(
             encoder.class_axis is None and len(encoder.rows) > 1 for encoder in self.encoders

@@ -49,14 +49,27 @@ def find_regions(keys: Array, folded: bool, regions: Array, widths: Array) -> No
         regions[index], widths[index] = _region(keys[index], folded)
 
 
-@kernel("keys")
-def split_keys(scores: Array, outcomes: Array, folded: bool, keys: Array) -> tuple[int, int]:
-    """Write the negatives' keys from the start and the positives' from the end, and count each."""
+@kernel("out")
+def split_by_outcome(scores: Array, outcomes: Array, out: Array) -> tuple[int, int]:
+    """Write the negatives' scores from the start and the positives' from the end, and count each."""
     negatives = positives = 0
     for index in range(len(scores)):
-        keys[uint64(negatives)] = keys[uint64(len(keys) - 1 - positives)] = _key(scores[index], folded)
+        out[uint64(negatives)] = out[uint64(len(out) - 1 - positives)] = scores[index]
         negatives, positives = negatives + (outcomes[index] == 0), positives + (outcomes[index] == 1)
     return negatives, positives
+
+
+@kernel("keys", "rows")
+def count_sorted(scores: Array, folded: bool, keys: Array, rows: Array) -> int:
+    """Write each distinct key of the sorted scores, and how many rows have it. Returns how many there are."""
+    for index in range(len(scores)):
+        keys[index] = _key(scores[index], folded)
+    found = run = previous = 0
+    for index in range(len(scores)):
+        is_new = (keys[index] != previous) | (index == 0)
+        found, run, previous = found + is_new, 1 if is_new else run + 1, keys[index]
+        keys[uint64(found - 1)], rows[uint64(found - 1)] = previous, run
+    return found
 
 
 @helper

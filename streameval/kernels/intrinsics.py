@@ -13,11 +13,11 @@ _ADDRESS = ir.IntType(8).as_pointer()
 
 @intrinsic(prefer_literal=True)
 def stack(_: Any, size: Any, dtype: Any) -> Any:
-    """An uninitialised array on the stack."""
-    result = types.Array(dtype.dtype, 1, "C")
+    """An uninitialised array on the stack. `dtype` may also be a number of that type."""
+    result = types.Array(getattr(dtype, "dtype", dtype), 1, "C")
 
     def build(context: Any, builder: Any, _: Any, __: Any) -> Any:
-        item = context.get_data_type(dtype.dtype)
+        item = context.get_data_type(result.dtype)
         array, width = context.make_array(result)(context, builder), context.get_abi_sizeof(item)
         data = cgutils.alloca_once(builder, item, size=size.literal_value)
         shape, strides = [cgutils.intp_t(size.literal_value)], [cgutils.intp_t(width)]
@@ -47,6 +47,55 @@ def float_of(_: Any, bits: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(result))
 
     return result(bits), build
+
+
+def widened(builder: Any, value: Any, stored_as: Any) -> Any:
+    """Code for a float, or a vector of them. numba has none of 16 bits, so those come as their bits.
+
+    int16 stands for float16 and uint16 for bfloat16, and both become float32.
+    """
+    if isinstance(stored_as, types.Float):
+        return value
+    lanes = getattr(value.type, "count", 0)
+    integer, real = (ir.VectorType(one, lanes) if lanes else one for one in (ir.IntType(32), ir.FloatType()))
+    bits = builder.shl(builder.zext(value, integer), integer(16))
+    if stored_as.signed:  # Older processors have no instruction for this.
+        sign, magnitude = builder.and_(bits, integer(-(2**31))), builder.and_(bits, integer(2**31 - 1))
+        is_tiny, is_finite = (builder.icmp_signed("<", magnitude, integer(end << 26)) for end in (1, 31))
+        bias = builder.select(is_finite, integer(112 << 23), integer(224 << 23))
+        normal = builder.add(builder.lshr(magnitude, integer(3)), bias)
+        tiny = builder.bitcast(builder.fmul(builder.sitofp(magnitude, real), real(2.0**-40)), integer)
+        bits = builder.or_(builder.select(is_tiny, tiny, normal), sign)
+    return builder.bitcast(bits, real)
+
+
+def float_type_for(stored_as: Any) -> Any:
+    return stored_as if isinstance(stored_as, types.Float) else types.float32
+
+
+@intrinsic
+def as_float(_: Any, value: Any) -> Any:
+    """See `widened`."""
+    return float_type_for(value)(value), lambda _, builder, __, arguments: widened(builder, *arguments, value)
+
+
+@intrinsic
+def add_to_row(_: Any, row: Any, first: Any, scale: Any, columns: Any, index: Any) -> Any:
+    """`row += (*first, *(scale * column[index] for column in columns))`, as one vector of float64."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        amounts, index = cgutils.unpack_tuple(builder, arguments[1]), arguments[4]
+        for kind, column in zip(columns, cgutils.unpack_tuple(builder, arguments[3]), strict=True):
+            start = context.make_array(kind)(context, builder, column).data
+            amounts.append(builder.fmul(arguments[2], builder.load(builder.gep(start, [index]))))
+        vector = ir.VectorType(ir.DoubleType(), len(amounts))(None)
+        for lane, amount in enumerate(amounts):
+            vector = builder.insert_element(vector, amount, ir.IntType(32)(lane))
+        start = context.make_array(row)(context, builder, arguments[0]).data
+        address = builder.bitcast(start, vector.type.as_pointer())
+        builder.store(builder.fadd(builder.load(address, align=8), vector), address, align=8)
+
+    return types.void(row, first, types.float64, columns, types.int64), build
 
 
 @intrinsic

@@ -1,7 +1,15 @@
 """Adding to the cells of a table, and finding the ones that have rows."""
 
-from streameval.kernels.compiler import Array, intrinsics, kernel, uint64
+from streameval.kernels.compiler import Array, helper, intrinsics, kernel, uint64
 from streameval.kernels.rules import is_below
+
+_ITEMS_IN_CACHE = 2**16
+
+
+@helper
+def _fetch_ahead(table: Array, cells: Array, row: int, width: int) -> None:
+    if table.size > _ITEMS_IN_CACHE:
+        intrinsics.prefetch(table, cells[min(uint64(row + 64), uint64(len(cells) - 1))] * width)
 
 
 @kernel("counts")
@@ -15,24 +23,23 @@ def add_rows(cells: Array, counts: Array) -> None:
             counts[cell] += rows
         return
     for row in range(len(cells)):
+        _fetch_ahead(counts, cells, row, 1)
         inside = is_below(cells[row], len(counts))
         counts[uint64(cells[row] * inside)] += inside  # No branch, which a random mask would mispredict.
 
 
 @kernel("values")
-def add_floats(cells: Array, columns: tuple[Array, ...], values: Array) -> None:
-    """For a table with weights or sums. `columns` is the weights, which may be empty, and then each sum."""
-    weights = columns[0]
+def add_floats(cells: Array, weights: Array, sums: tuple[Array, ...], values: Array) -> None:
+    """For a table with weights or sums. If it has only sums, `weights` is empty."""
     for row in range(len(cells)):
+        _fetch_ahead(values, cells, row, values.shape[1])
         if is_below(cells[row], len(values)):
-            own, weight, first_sum = values[uint64(cells[row])], 1.0, 1
-            own[0] += 1.0
+            own = values[uint64(cells[row])]
             if len(weights):
-                weight, first_sum = weights[row], 3
-                own[1] += weight
-                own[2] += weight * weight
-            for column in range(1, len(columns)):
-                own[uint64(first_sum + column - 1)] += weight * columns[column][row]
+                weight = weights[row]
+                intrinsics.add_to_row(own, (1.0, weight, weight * weight), weight, sums, row)
+            else:
+                intrinsics.add_to_row(own, (1.0,), 1.0, sums, row)
 
 
 @kernel("cells")

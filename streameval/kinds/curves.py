@@ -36,8 +36,6 @@ class Curves(Accumulator[CurvesSnapshot]):
 
     snapshot_type = CurvesSnapshot
 
-    snapshot_type = CurvesSnapshot
-
     def __init__(
         self,
         labels: Any = 2,

@@ -25,10 +25,11 @@ def shares(weight: Array) -> Array:
     return weight / np.maximum(add_up(weight), TINY)[..., None]
 
 
-def placements(weight: Array) -> Array:
-    """The share of `weight` that each bin outranks, ties counting half."""
-    below = np.cumsum(weight, -1)
-    return divide(below - weight / 2, below[..., -1:])
+def placements(weight: Array, lead: Array | float = 0.0) -> Array:
+    """The share of `weight` that each bin outranks, with 0.5 + `lead` of its own."""
+    below = weight.cumsum(-1, np.float64)
+    total = below[..., -1:]
+    return (below - weight * (0.5 - lead)) / np.where(total != 0, total, np.nan)
 
 
 def tilt(rows: Array) -> Array:
@@ -41,8 +42,9 @@ def tilt(rows: Array) -> Array:
 
 def roc_auc(negative: Array, positive: Array, lead: Array | float = 0.0) -> Array:
     """Within a bin, a positive outranks the share 0.5 + `lead` of the negatives."""
-    outranked = placements(negative) + shares(negative) * lead if np.ndim(lead) else placements(negative)
-    return divide(add_up(positive * outranked), add_up(positive))
+    outranked = placements(negative, lead)
+    outranked *= positive
+    return divide(add_up(outranked), add_up(positive))
 
 
 def roc_auc_bounds(negative: Array, positive: Array, mixed: Array) -> tuple[Array, Array]:

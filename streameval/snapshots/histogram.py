@@ -22,22 +22,33 @@ class BinGrid:
     def __init__(
         self, bins: Entries, columns: int, max_bins: int, scale: Scale, float_type: FloatType
     ) -> None:
-        self.bins = bins.take(order_by(bins.coords[0], bins.coords[2]))
-        self.max_bins, self.scale, self.float_type = max_bins, scale, float_type
-        column, outcome, key, shift = self.bins.coords
-        starts_column = starts_of_runs(column)
+        self.bins, self.max_bins, self.scale, self.float_type = bins, max_bins, scale, float_type
+        column, outcome, key, shift = bins.coords
+        # What follows is in the order of the bins, which `_order` gives, except `_slot`.
+        self._order = order_by(key) if columns == 1 else order_by(column, key)
+        key, starts_column = key.take(self._order), starts_of_runs(column)  # Columns are in order already.
+        shift = shift.take(self._order) if shift.any() else shift
         self._shift = needed_shifts(starts_column, key, shift, max_bins, scale == "probability")
-        self._key = key >> self._shift << self._shift
+        self.exact = not self._shift.any()
+        self._key = key if self.exact else key >> self._shift << self._shift
         self._first = starts_column | starts_of_runs(self._key)
-        place = np.cumsum(self._first) - 1
+        place = self._first.cumsum()
+        place -= 1
         if columns > 1 and bins.size:
             starts = np.searchsorted(column, np.arange(columns)).clip(max=bins.size - 1)
             place -= place[starts][column]
         self._shape = columns, int(place.max(initial=0)) + 1
         self._cell = place if columns == 1 else place + column * self._shape[1]
-        self._slot = self._cell + outcome * (columns * self._shape[1])
-        self._weight = self.spread(self.bins.weight)
+        self._slot = self._by_entry(self._cell)
+        self._slot += outcome * math.prod(self._shape)
+        self._weight = self.spread(bins.weight)
         self.negative, self.positive = self._weight
+
+    def _by_entry(self, values: Array) -> Array:
+        """From the order of the bins to that of `bins`."""
+        found = np.empty_like(values)
+        found[self._order] = values
+        return found
 
     def spread(self, values: Array) -> Array:
         """One value per entry, summed by outcome, column and bin."""
@@ -57,23 +68,19 @@ class BinGrid:
         return BinGrid(Entries(coords, self.bins.values), snapshots, max_bins, self.scale, self.float_type)
 
     @lazy
-    def exact(self) -> bool:
-        return not self._shift.any()
-
-    @lazy
     def lead(self) -> Array | float:
         """How far a bin's positives lie above its negatives on average, in bin widths.
 
         Entries finer than the bin say where their rows lie. Within one, rows lean to the fuller neighbour.
         """
-        if self.exact or (curves.shares(self.negative) * curves.shares(self.positive)).max() < _FEW_PAIRS:
+        if self.exact or curves.shares(self._weight).prod(0).max() < _FEW_PAIRS:
             return 0.0
         _, _, key, shift = self.bins.coords
         tilt = curves.tilt(self.rows) * self.well_filled
-        if (shift + 1 < self._shift).any():
-            scale = np.ldexp(1.0, -self._shift)
+        if (shift + 1 < (bin_shift := self._by_entry(self._shift))).any():
+            scale, offset = np.ldexp(1.0, -bin_shift), key - self._by_entry(self._key)
             width = np.ldexp(scale, shift.astype(np.int32))
-            centre = (key - self._key) * scale + width * (0.5 + width * tilt.take(self._slot))
+            centre = offset * scale + width * (0.5 + width * tilt.take(self._slot))
             tilt = divide(self.spread(centre * self.bins.weight), self._weight, 0.5)
         return np.clip(tilt[1] - tilt[0], -0.5, 0.5) * self.spread_out
 

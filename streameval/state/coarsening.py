@@ -18,7 +18,15 @@ from collections.abc import Callable
 import numpy as np
 
 from streameval.kernels.curves import NARROWEST, OCTAVE, distance_from_anchor
-from streameval.state.entries import Array, Entries, add_repeats, order_by, starts_of_runs, sum_by
+from streameval.state.entries import (
+    Array,
+    Entries,
+    add_repeats,
+    order_by,
+    starts_of_runs,
+    sum_by,
+    sum_runs_from,
+)
 
 FEWEST_BINS = 16  # Unless the user asks for fewer.
 _CORE = OCTAVE + 4
@@ -37,25 +45,26 @@ def coarsen(entries: Entries, max_bins: MaxBins, folded: bool) -> Entries:
     first = starts_of_runs(*owners)
     limits = max_bins(owners[0][first]) if callable(max_bins) else max_bins
     shifts = needed_shifts(first, keys, shifts, limits, folded)
-    keys = keys >> shifts << shifts
+    keys = keys >> shifts
+    keys <<= shifts
     first |= starts_of_runs(keys)
     coords = *owners, keys, shifts
     if first.all():
         return Entries(coords, entries.values)
-    starts, bins = first.nonzero()[0], first.cumsum() - 1
-    sums = [sum_by(bins, column, len(starts)) for column in entries.values.T]
-    return Entries(tuple(axis.take(starts) for axis in coords), np.stack(sums, axis=1))
+    starts = first.nonzero()[0]
+    return Entries(tuple(axis.take(starts) for axis in coords), sum_runs_from(starts, entries.values))
 
 
 def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Array, folded: bool) -> Array:
     """Each entry's shift. `first` marks where each histogram starts, and within one, keys do not fall."""
     starts = first.nonzero()[0]
     sizes = _sizes(starts, len(keys))
-    if (sizes <= max_bins).all() and not shifts.any():
+    if not (np.count_nonzero(sizes > max_bins) or shifts.any()):
         return shifts
     limits = np.full(len(starts), max_bins, np.int64)
-    partings = np.empty(len(keys), np.int32)  # An entry and the one before it part at every lower shift.
-    partings[1:] = _bit_lengths(keys[1:] ^ keys[:-1])
+    differences = np.empty_like(keys)
+    np.bitwise_xor(keys[1:], keys[:-1], out=differences[1:])
+    partings = _bit_lengths(differences)  # An entry and the one before it part at every lower shift.
     partings[starts] = 64
     if limits[0] < FEWEST_BINS:  # There would be more regions than bins.
         held = np.maximum.reduceat(shifts, starts)
@@ -82,8 +91,8 @@ def needed_shifts(first: Array, keys: Array, shifts: Array, max_bins: int | Arra
 
 def _regions(first: Array, keys: Array, partings: Array, precision: Array, folded: bool) -> tuple[Array, ...]:
     """Of each occupied region: its first entry, its histogram, and its width in bits."""
-    narrowest = np.clip(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE, OCTAVE)
-    edges = (partings > narrowest.min()).nonzero()[0]  # Regions can only start at these entries.
+    narrowest = np.minimum(np.maximum(OCTAVE + 1 - precision, NARROWEST if folded else OCTAVE), OCTAVE)
+    edges = (partings > int(narrowest.min())).nonzero()[0]  # Regions can only start at these entries.
     histogram = first.take(edges).cumsum() - 1
     distances = distance_from_anchor(keys.take(edges), folded)
     widths = np.maximum(_bit_lengths(distances ^ (distances >> 63)) - 1, narrowest.take(histogram))
@@ -109,7 +118,7 @@ def _bit_lengths(values: Array) -> Array:
     sparse = values.view(np.uint64) >> 1
     np.invert(sparse, out=sparse)
     sparse &= values.view(np.uint64)  # With no two set bits in a row, it cannot round up to a power of two.
-    return np.maximum(sparse.astype(np.float32).view(np.int32) >> 23, 126) - 126
+    return np.frexp(sparse.astype(np.float32))[1]
 
 
 def _sizes(starts: Array, end: int) -> Array:

@@ -121,6 +121,8 @@ def add_repeats(entries: Entries) -> Entries:
 
 def order_by(*coords: Array) -> Array:
     """The positions that sort cells."""
+    if len(coords) == 1 and _is_nearly_sorted(coords[0]):
+        return coords[0].argsort(kind="stable")
     return _order_of(*_rank(coords)) if len(coords[0]) else np.zeros(0, np.int64)
 
 
@@ -132,10 +134,15 @@ def positions_in(ordered: Sequence[Array], cells: Sequence[Array]) -> Array:
     return rank[: len(ordered[0])].searchsorted(rank[len(ordered[0]) :], "right") - 1
 
 
+def _is_nearly_sorted(values: Array) -> bool:
+    """Whether nearly all lie in a few runs. The stable sort merges those, and is slow on all else."""
+    falls = values[1 : len(values) - len(values) // 32] < values[: -1 - len(values) // 32]
+    return np.count_nonzero(falls) < 8
+
+
 def _order_of(rank: Array, space: int) -> Array:
-    # The stable sort merges long runs, which sorted tables are; on all else it is far slower.
-    if np.count_nonzero(rank[1:] < rank[:-1]) < min(len(rank) // 32, 8):
-        return np.argsort(rank, kind="stable")
+    if _is_nearly_sorted(rank):
+        return rank.argsort(kind="stable")
     bits = len(rank).bit_length()
     if space << bits >= 2**63:
         return np.argsort(rank)
@@ -155,11 +162,23 @@ def sum_by(target: Array, amounts: Array, size: int) -> Array:
     return sums
 
 
-def starts_of_runs(*columns: Array) -> Array:
+def sum_runs_from(starts: Array, values: Array) -> Array:
+    """The sum of the rows of `values` from each start to the next. It is `np.add.reduceat`, sooner."""
+    if values.dtype.kind == "f":  # A running total would let heavy rows swallow light ones.
+        runs = np.arange(len(starts)).repeat(np.diff(starts, append=len(values)))
+        return np.stack([sum_by(runs, column, len(starts)) for column in values.T], axis=1)
+    totals = np.zeros(len(values) + 1, np.int64)  # They may wrap, which the differences undo.
+    np.cumsum(values[:, 0], out=totals[1:])
+    before = np.append(totals.take(starts), totals[-1])
+    return (before[1:] - before[:-1])[:, None]
+
+
+def starts_of_runs(column: Array, *others: Array) -> Array:
     """True where a row differs from the one before it."""
-    first = np.zeros(len(columns[0]), bool)
+    first = np.empty(len(column), bool)
     first[:1] = True
-    for column in columns:
+    np.not_equal(column[1:], column[:-1], out=first[1:])
+    for column in others:
         first[1:] |= column[1:] != column[:-1]
     return first
 

@@ -4,18 +4,20 @@ Any bins counted earlier give lower bounds on the shifts (see `coarsening`), and
 So this table's bins may be too fine until they are read, but are never too coarse.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streameval.kernels import curves
-from streameval.state.coarsening import needed_shifts
+from streameval.state.coarsening import coarsen
 from streameval.state.entries import Array, Entries, starts_of_runs
 from streameval.state.keys import Interner
 from streameval.state.layout import TableSpec
 from streameval.state.table import Addition, Operation, Slots, Table, add_rows
 
 _CELLS_PER_BIN = 16  # A region gets a dense block if that takes no more cells than this per occupied bin.
+_MOST_SORTED = 7 * 2**14  # Rows. A log that is any fuller will probably be followed by others.
 _SAMPLE = 8  # Times `max_bins`: so many scores give shifts that are at most a bit or two too low.
 
 
@@ -75,11 +77,20 @@ class LiveBins(NamedTuple):
         used = (self.values[: dense_cells + len(series), 0] != 0).nonzero()[0]
         ends = used.searchsorted(np.append(first_cells, dense_cells))
         dense, hashed, sizes = used[: ends[-1]], used[ends[-1] :] - dense_cells, ends[1:] - ends[:-1]
-        series = np.concatenate([dense_series.repeat(sizes), series.take(hashed)])
         bins = np.concatenate([dense + (first_bins - first_cells).repeat(sizes), hashed_bins.take(hashed)])
-        shifts, slots = series & 63, (series >> 7) // columns
-        coords = slots, (series >> 7) - slots * columns, series >> 6 & 1, bins << shifts, shifts
-        return Entries(coords, self.values.take(used, axis=0))
+        *owners, shifts = (
+            np.concatenate([of_blocks.repeat(sizes), of_hashed])
+            for of_blocks, of_hashed in zip(
+                _parts_of(dense_series, columns), _parts_of(series.take(hashed), columns), strict=True
+            )
+        )
+        return Entries((*owners, bins << shifts, shifts), self.values.take(used, axis=0))
+
+
+def _parts_of(series: Array, columns: int) -> tuple[Array, ...]:
+    """The slot, column, outcome and shift."""
+    slots = (series >> 7) // columns
+    return slots, (series >> 7) - slots * columns, series >> 6 & 1, series & 63
 
 
 class Histogram(Table):
@@ -90,6 +101,11 @@ class Histogram(Table):
         self.max_bins, self.folded, self.columns = spec.max_bins, spec.folded, spec.shape[0] or 0
         self._counts = LiveBins(_NO_SHIFTS, Interner(), self._zeros(0))
         self._sampled_slot = -1
+        self._sorted: Entries | None = None
+
+    @property
+    def is_canonical(self) -> bool:
+        return len(self.spilled) == 1 and self.spilled[0] is self._sorted and not len(self._counts.values)
 
     @property
     def possible_repeats(self) -> int:
@@ -111,19 +127,22 @@ class Histogram(Table):
 
     def compile_kernels(self, columns: tuple[Array, ...], weighted: bool, may_grow: bool) -> None:
         super().compile_kernels(columns, weighted, may_grow=True)
-        scores, outcomes = columns[0][:0].ravel(), columns[1][:0].ravel()
-        nothing, arrays = np.zeros(0, np.int64), self._counts.interner.arrays
-        curves.locate(scores, outcomes, nothing, 1, True, *_NO_SHIFTS[:2], 0, *arrays, nothing, 0)
-        curves.find_regions(nothing, True, nothing, nothing)
-        if self.columns == 1:
-            curves.split_keys(scores, outcomes, True, nothing)
+        _compile_kernels(columns[0].dtype, may_sort=self.columns == 1)
 
     def stage(self, shape: tuple[int, ...], addition: Addition) -> list[Operation]:
         (scores, outcomes), slots, weights = map(np.ravel, addition.cells), addition.slots, addition.weights
         if weights is not None:
             self.allow_weights()
-        if isinstance(slots, int) and self.columns == 1 and len(scores) > 2 * self.max_bins:
-            self._learn_shifts(slots, scores, outcomes)
+        # Sorting the first scores of a slot takes far less time than hashing them all at shift 0.
+        if isinstance(slots, int) and self.columns == 1 and not self._knows_shifts(slots):
+            if len(scores) <= _MOST_SORTED and not (
+                self._is_weighted or self.spilled or len(self._counts.values)
+            ):
+                self._sorted = self._sort(slots, scores, outcomes)
+                return [(setattr, self, "spilled", [self._sorted])]
+            if len(scores) > 2 * self.max_bins and slots > self._sampled_slot:
+                self._sampled_slot, sample = slots, slice(_SAMPLE * self.max_bins)
+                self.resume(slots, self._sort(slots, scores[sample], outcomes[sample]))
         directory, interner, values = self._counts
         where = np.atleast_1d(slots), self.columns, self.folded, *directory[:2], directory.dense_cells
         cells = interner.run(curves.locate, len(scores), scores, outcomes, *where)
@@ -134,23 +153,36 @@ class Histogram(Table):
         weights = weights if weights is None or self.columns == 1 else weights.repeat(self.columns)
         return [add_rows(values, cells, weights)]
 
-    def _learn_shifts(self, slot: int, scores: Array, outcomes: Array) -> None:
-        """Sorting the first scores of a slot takes far less time than hashing them all at shift 0."""
-        if slot <= self._sampled_slot or self._counts.directory.rows_of[2 * slot : 2 * slot + 2].any():
-            return
-        self._sampled_slot, sample = slot, slice(_SAMPLE * self.max_bins)
-        keys = np.empty(len(scores[sample]), np.int64)
-        negatives, positives = curves.split_keys(scores[sample], outcomes[sample], self.folded, keys)
-        keys[:negatives].sort()
-        keys[len(keys) - positives :].sort()
-        if negatives + positives < len(keys):
-            keys = np.delete(keys, slice(negatives, len(keys) - positives))
-        first = np.zeros(len(keys), bool)
-        first[:1] = first[negatives : negatives + 1] = True
-        shifts = needed_shifts(first, keys, np.zeros_like(keys), self.max_bins, self.folded)
-        if shifts.any():
-            histograms = np.repeat([2 * slot, 2 * slot + 1], [negatives, positives])
-            self._restart(Directory.of(histograms, keys, shifts, self.folded))
+    def _knows_shifts(self, slot: int) -> bool:
+        rows_of = self._counts.directory.rows_of
+        return len(rows_of) > 1 and bool(rows_of[2 * slot : 2 * slot + 2].any())
+
+    def _sort(self, slot: int, scores: Array, outcomes: Array) -> Entries:
+        """The canonical bins of one column of scores."""
+        halves, (keys, rows) = np.empty_like(scores), np.empty((2, len(scores)), np.int64)
+        negatives, positives = curves.split_by_outcome(scores, outcomes, halves)
+        ends = [0]
+        for half in halves[:negatives], halves[len(halves) - positives :]:
+            half.sort()
+            ends.append(ends[-1] + curves.count_sorted(half, self.folded, keys[ends[-1] :], rows[ends[-1] :]))
+        _, middle, end = ends
+        zeros, outcomes = np.zeros((2, end), np.int64)
+        outcomes[middle:] = 1
+        bins = Entries((outcomes, keys[:end], zeros), rows[:end, None])
+        if max(middle, end - middle) > self.max_bins:
+            bins = coarsen(bins, self.max_bins, self.folded)
+        zeros = zeros[: bins.size]
+        return Entries((zeros + slot if slot else zeros, zeros, *bins.coords), bins.values)
 
     def _restart(self, directory: Directory) -> None:
         self.spilled, self._counts = self.pieces(), LiveBins(directory, Interner(), self._zeros(0))
+
+
+@functools.cache
+def _compile_kernels(score_type: Any, may_sort: bool) -> None:
+    scores, outcomes, nothing = (np.zeros(0, dtype) for dtype in (score_type, np.uint8, np.int64))
+    curves.locate(scores, outcomes, nothing, 1, True, *_NO_SHIFTS[:2], 0, *Interner().arrays, nothing, 0)
+    curves.find_regions(nothing, True, nothing, nothing)
+    if may_sort:
+        curves.split_by_outcome(scores, outcomes, scores)
+        curves.count_sorted(scores, True, nothing, nothing)

@@ -318,8 +318,10 @@ class Part:
         labels, groups = self.indexes
         keys = Tally((), labels.keys, groups.keys, self._score_columns, has_sequences=self._has_sequences)
         slots = None if self._slots is None else self._slots.pairs()
-        in_order = len(pieces) == len(pieces[0]) == 1 and self._tables[0].dense is not None
-        return Frozen(self.layout, list(self._merged), pieces, keys, slots, in_order)
+        are_canonical = True
+        for table, own in zip(self._tables, pieces, strict=True):
+            are_canonical = are_canonical and table.is_canonical and own[0].size > 0
+        return Frozen(self.layout, list(self._merged), pieces, keys, slots, are_canonical)
 
 
 class Frozen(NamedTuple):
@@ -328,7 +330,7 @@ class Frozen(NamedTuple):
     pieces: Sequence[list[Entries]] = ()
     keys: Tally = Tally(())
     slots: tuple[Array, Array] | None = None
-    in_order: bool = False  # There is one piece, from a dense block.
+    are_canonical: bool = False  # Each table has one piece, which lists each cell once, in order.
 
     def total(self) -> Tally:
         layout, merged = self.layout, self.merged
@@ -336,8 +338,9 @@ class Frozen(NamedTuple):
             if len(merged) > 1 or (merged and may_expire(layout, merged[0])):
                 return combine(layout, merged, share_bins=len(merged) > 1)
             return merged[0] if merged else Tally.empty(layout)
-        if self.in_order and not (merged or layout.max_labels or layout.leading_axes):
-            return Tally((self._placed(self.pieces[0][0]),), has_sequences=self.keys.has_sequences)
+        if self.are_canonical and not (merged or layout.max_labels or layout.leading_axes):
+            tables = tuple([self._placed(piece) for (piece,) in self.pieces])
+            return Tally(tables, has_sequences=self.keys.has_sequences)
         tables = tuple(
             self._placed(concatenate(pieces or [Entries.empty(1 + len(spec.shape))]))
             for spec, pieces in zip(layout.tables, self.pieces, strict=True)

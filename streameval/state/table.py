@@ -94,6 +94,11 @@ class Table:
         """How many entries compaction might do away with."""
         return sum(piece.size for piece in self.spilled) if self.spilled else 0
 
+    @property
+    def is_canonical(self) -> bool:
+        """Whether there is one piece, which lists each cell once, in order."""
+        return self.dense is not None and self.hashed is None and not self.spilled
+
     def pieces(self) -> list[Entries]:
         return self.spilled + [self._entries(held) for held in (self.dense, self.hashed) if held is not None]
 
@@ -185,7 +190,7 @@ def add_rows(
         return kernels.add_rows.prepare(positions[:0], values.ravel()), positions, values.ravel()
     if weights is None:
         weights = np.ones(len(positions) * (values.shape[1] > 1 + len(sums)))
-    others = (weights, *sums), values
+    others = weights, sums, values
     return kernels.add_floats.prepare(positions[:0], *others), positions, *others
 
 
