@@ -17,7 +17,13 @@ from streameval.inputs.labels import Labels
 from streameval.inputs.numbers import FLOATS, float_type_of, to_scores, value_at
 from streameval.inputs.one_hot import from_one_hot
 from streameval.inputs.refusals import why_no_class, why_no_score
-from streameval.inputs.scores import SCORES_PER_THREAD, best_of_planes, positive_of_two, to_rows
+from streameval.inputs.scores import (
+    SCORES_PER_THREAD,
+    best_of_planes,
+    positive_of_two,
+    to_comparable_rows,
+    to_rows,
+)
 from streameval.inputs.shapes import Needs, position_of, read_shapes
 from streameval.kernels.rules import BAD_TRUTH
 from streameval.state.entries import Array
@@ -97,7 +103,7 @@ class Pairs:
     ) -> Encoder:
         """The prediction is a row of scores, one per class."""
         self._check_width()
-        if read is to_rows and self._pred_dtype in FLOATS and self._pred_axes == 2:
+        if read in (to_rows, to_comparable_rows) and self._pred_dtype in FLOATS and self._pred_axes == 2:
             read = np.ascontiguousarray
         explain = partial(_explain_scores, scale, otherwise)
         return self._encoder(encode_row, settings, read, explain, log_type, scores_per_thread)

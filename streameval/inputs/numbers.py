@@ -19,6 +19,7 @@ _FLOAT_TYPES: dict[Any, FloatType] = {
     BFLOAT16: "bfloat16",
     np.dtype(np.float32): "float32",
 }
+_BITS_OF_HALVES: dict[Any, Any] = {np.dtype(np.float16): np.int16, BFLOAT16: np.uint16}
 
 
 def float_type_of(scores: Any) -> FloatType:
@@ -32,14 +33,9 @@ def to_floats(values: Values) -> Array:
         return np.array([to_float(key) for key in values.keys], np.float64)[values.codes.reshape(-1)].reshape(
             values.shape
         )
-    if values.dtype == BFLOAT16:
-        bits = np.left_shift(
-            values.view(np.uint16), 16, out=np.empty(values.shape, np.uint32), dtype=np.uint32
-        )
-        return bits.view(np.float32)
-    if values.dtype.char == "e":
+    if values.dtype in _BITS_OF_HALVES:
         widened = np.empty(values.shape, np.float32)
-        widen_halves(values.ravel().view(np.uint16), widened.ravel())
+        widen_halves(to_comparable(values).ravel(), widened.ravel())
         return widened
     if values.dtype.kind == "M":
         return np.full(values.shape, math.nan)
@@ -52,6 +48,13 @@ def to_scores(values: Values) -> Array:
     if values.dtype.char in "lqLQ":
         return np.where(np.abs(scores) > EXACT_FLOATS, math.nan, scores)
     return np.where(scores == values, scores, math.nan) if values.dtype.char == "g" else scores
+
+
+def to_comparable(values: Values) -> Array:
+    """Like `to_scores`, but 16-bit floats stay as their bits, for kernels that widen them as they read."""
+    if isinstance(values, np.ndarray) and (bits := _BITS_OF_HALVES.get(values.dtype)):
+        return np.asarray(values.view(bits), order="C")
+    return to_scores(values)
 
 
 def to_float(value: Any) -> float:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streameval.inputs.arrays import Values
-from streameval.inputs.numbers import to_scores
+from streameval.inputs.numbers import to_comparable, to_scores
 from streameval.kernels import scores as kernels
 from streameval.kernels.rules import SCORE_RANGE
 from streameval.kernels.threads import spread
@@ -21,14 +21,18 @@ def to_rows(scores: Values) -> Array:
     return to_scores(scores).reshape(-1, scores.shape[-1])
 
 
+def to_comparable_rows(scores: Values) -> Array:
+    """The same for `simd.row_argmax` and `simd.row_rank` alone: 16-bit floats are not widened."""
+    return to_comparable(scores).reshape(-1, scores.shape[-1])
+
+
 def best_of_planes(axis: int, scores: Array) -> Array:
     """Each pixel's best class, or -1 for NaN. The classes are last, but may lie on `axis` in memory."""
     best = np.empty(math.prod(scores.shape[:-1]), np.int32)
     if scores.flags.c_contiguous:  # Channels last.
-        rows = to_rows(scores)
-        work = partial(_in_rows, rows, best)
+        work = partial(_in_rows, to_comparable_rows(scores), best)
     else:
-        stored = to_scores(np.moveaxis(scores, -1, axis))
+        stored = to_comparable(np.moveaxis(scores, -1, axis))
         work = partial(_in_planes, stored.reshape(math.prod(stored.shape[:axis]), scores.shape[-1], -1), best)
     spread(work, len(best), SCORES_PER_THREAD // scores.shape[-1] + 1)
     return best
@@ -51,20 +55,8 @@ def positive_of_two(positive: int, scale: Scale, scores: Values) -> Array:
 
 
 def log_odds(scores: Values) -> Array:
-    """Of each class against the rest. The best class's rivals are summed on their own, lest they vanish."""
+    """Of each class against the rest."""
     logits = to_rows(scores)
-    relative, best = logits.astype(np.float64), (np.arange(len(logits)), logits.argmax(axis=1))
-    largest = relative[best][:, None]
-    with np.errstate(all="ignore"):
-        relative -= largest
-        if np.isinf(largest).any():
-            relative[logits == largest] = 0  # Equal infinities tie.
-        rivals = relative.copy()
-        rivals[best] = -np.inf
-        second = np.maximum(rivals.max(axis=1, keepdims=True), np.finfo(np.float64).min)
-        rivals -= second
-        np.exp(rivals, out=rivals)
-        total = rivals.sum(axis=1, keepdims=True)
-        relative -= np.log1p((total - rivals) * np.exp(second))
-        relative[best] = -(second + np.log(total))[:, 0]
-    return relative
+    out = np.empty(logits.shape)
+    kernels.log_odds(logits, out)
+    return out

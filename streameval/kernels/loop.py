@@ -15,14 +15,22 @@ _AHEAD = 4 * _BLOCK
 
 
 @helper
+def _if_counted(value: int, label: int, rule: TruthRule) -> int:
+    """`value` for a row with this true label, or else why the row does not count."""
+    return SKIPPED if is_ignored(label, rule) else value if is_below(label, rule.classes) else BAD_TRUTH
+
+
+@helper
 def _cell_of(
     truth: Array, pred: Array, row: int, rule: TruthRule, settings: Any, log: Any, place: int
 ) -> int:
-    ignored, known, cell = is_ignored(truth[row], rule), is_below(truth[row], rule.classes), SKIPPED
+    label, cell = truth[row], 0
     # One number costs less to encode than a branch would, which keeps the loop out of vectors.
-    if (pred.ndim == 1) | (known & ~ignored):
-        cell = encode_row(int64(truth[row]) if known else 0, pred[row], settings, log, place)
-    return SKIPPED if ignored else cell if known else BAD_TRUTH
+    if (pred.ndim == 1) | (_if_counted(0, label, rule) == 0):
+        cell = encode_row(
+            int64(label) if is_below(label, rule.classes) else 0, pred[row], settings, log, place
+        )
+    return _if_counted(cell, label, rule)
 
 
 @kernel("log", sized_by="pred")
@@ -44,11 +52,21 @@ def count(truth: Array, pred: Array, rule: TruthRule, settings: Any, counts: Arr
     `joint` is empty, or zeros for every two cells. One addition to it counts two rows, in half the time.
     """
     cells, size, lowest = intrinsics.stack(_BLOCK, np.uint32), len(counts), 0
+    encoded = intrinsics.stack(_BLOCK, np.int64)
     for start in range(0, len(truth), _BLOCK):
         rows = min(_BLOCK, len(truth) - start)
+        if pred.ndim > 1:  # Rows of scores are encoded one by one, so all else is left to loops in vectors.
+            for index in range(rows):
+                label = truth[uint64(start + index)]
+                encoded[index] = _if_counted(int64(label), label, rule)
+            for index in range(rows):
+                if encoded[index] >= 0:
+                    encoded[index] = encode_row(
+                        encoded[index], pred[uint64(start + index)], settings, None, 0
+                    )
         for index in range(rows):
             row = uint64(start + index)
-            cell = _cell_of(truth, pred, row, rule, settings, None, row)
+            cell = encoded[index] if pred.ndim > 1 else _cell_of(truth, pred, row, rule, settings, None, row)
             cells[index] = min(uint64(cell), uint64(size - 1))
             lowest = min(lowest, cell)
         if len(joint) and rows == _BLOCK:

@@ -6,11 +6,9 @@ import numpy as np
 
 from streameval.kernels.compiler import (
     Array,
-    float32,
     float64,
     helper,
     in_any_order,
-    int32,
     int64,
     intrinsics,
     kernel,
@@ -45,6 +43,11 @@ def ln(value: float) -> float:
     return twos * _LN_2 + ratio * series
 
 
+@helper
+def relative_logit(logit: float, largest: float) -> float:
+    return 0.0 if logit == largest else float64(logit) - largest  # Equal infinities tie.
+
+
 @kernel("out")
 def to_whole(floats: Array, out: Array) -> bool:
     """Write the integer that each float names, or else `NOT_WHOLE`. Says whether all name one."""
@@ -59,13 +62,9 @@ def to_whole(floats: Array, out: Array) -> bool:
 
 @kernel("out")
 def widen_halves(halves: Array, out: Array) -> None:
-    """float16, given as its bits, to float32. NumPy's cast is ten times slower."""
+    """16-bit floats, given as their bits, to float32. NumPy's cast is ten times slower."""
     for row in range(min(len(halves), len(out))):
-        magnitude = int32(halves[row] & 0x7FFF)
-        normal = (magnitude << 13) + ((224 if magnitude >= 0x7C00 else 112) << 23)
-        tiny = intrinsics.bits_of(float32(magnitude) * float32(2.0**-24))
-        sign = (halves[row] & 0x8000) << 16
-        out[row] = intrinsics.float_of(int32((tiny if magnitude < 0x400 else normal) | sign))
+        out[row] = intrinsics.as_float(halves[row])
 
 
 @helper

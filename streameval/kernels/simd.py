@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from streameval.kernels.intrinsics import call_llvm, prefetch_at
+from streameval.kernels.intrinsics import call_llvm, float_type_for, prefetch_at, widened
 from streameval.kernels.numba_internals import cgutils
 
 _FLAG, _INT32, _INT64 = map(ir.IntType, (1, 32, 64))
@@ -20,12 +20,13 @@ class _Row:
     def __init__(self, context: Any, builder: Any, row_type: Any, row: Any, lines: int) -> None:
         array, self.builder = context.make_array(row_type)(context, builder, row), builder
         self.data, self.length = array.data, builder.extract_value(array.shape, 0)
-        self.bits, self.width = row_type.dtype.bitwidth, 8 * _LINE * lines // row_type.dtype.bitwidth
+        self.stored_as, number = row_type.dtype, float_type_for(row_type.dtype)
+        self.bits, self.width = number.bitwidth, 8 * _LINE * lines // number.bitwidth
         self.integer = ir.IntType(self.bits)
-        self.numbers = ir.VectorType(context.get_value_type(row_type.dtype), self.width)
+        self.numbers = ir.VectorType(context.get_value_type(number), self.width)
         self.integers = ir.VectorType(self.integer, self.width)
         self.lowest = self.numbers([float("-inf")] * self.width)
-        self._line = self.width // lines
+        self._item, self._line = context.get_data_type(self.stored_as), self.width // lines
         self.nan = self.variable(ir.VectorType(_FLAG, self._line)(None))
 
     def variable(self, value: Any) -> Any:
@@ -41,22 +42,23 @@ class _Row:
         return self.builder.add(self.integers(list(range(self.width))), self.repeat(start))
 
     def reduce(self, how: str, vector: Any) -> Any:
-        item = vector.type.element
-        name = f"i{item.width}" if isinstance(item, ir.IntType) else f"f{self.bits}"
-        return call_llvm(self.builder, f"vector.reduce.{how}.v{vector.type.count}{name}", item, vector)
+        name = f"vector.reduce.{how}.{_name_of(vector.type)}"
+        return call_llvm(self.builder, name, vector.type.element, vector)
 
     def as_word(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(self.width)), _INT64)
 
     def load(self, start: Any, at_an_end: bool = True) -> Any:
         builder = self.builder
-        address = builder.bitcast(builder.gep(self.data, [start]), self.numbers.as_pointer())
+        stored = ir.VectorType(self._item, self.width)
+        address = builder.bitcast(builder.gep(self.data, [start]), stored.as_pointer())
         if at_an_end:
             inside = builder.icmp_unsigned("<", self.positions(start), self.repeat(self.length))
-            name = f"masked.load.v{self.width}f{self.bits}.p0"
-            values = call_llvm(builder, name, self.numbers, address, _INT32(1), inside, self.lowest)
+            name = f"masked.load.{_name_of(stored)}.p0"
+            values = call_llvm(builder, name, stored, address, _INT32(1), inside, stored(None))
+            values = builder.select(inside, widened(builder, values, self.stored_as), self.lowest)
         else:
-            values = builder.load(address, align=1)
+            values = widened(builder, builder.load(address, align=1), self.stored_as)
         # One comparison looks for NaN in two registers.
         ends = (range(self._line), range(self.width - self._line, self.width))
         halves = (ir.VectorType(_INT32, self._line)(list(lanes)) for lanes in ends)
@@ -72,7 +74,7 @@ class _Row:
         into_line = builder.and_(builder.ptrtoint(self.data, _INT64), _INT64(_LINE - 1))
         # In a very long row it pays to start every load on a cache line.
         first = (
-            builder.neg(builder.udiv(into_line, _INT64(self.bits // 8)))
+            builder.neg(builder.udiv(into_line, _INT64(self.stored_as.bitwidth // 8)))
             if self.width > self._line
             else _INT64(0)
         )
@@ -87,6 +89,12 @@ class _Row:
         with cgutils.for_range_slice(builder, builder.add(first, width), last, width) as (start, _):
             step(self.load(start, at_an_end=False))
         step(self.load(last))
+
+
+def _name_of(vector: Any) -> str:
+    """As it stands in the names of LLVM's functions."""
+    item = str(vector.element)
+    return f"v{vector.count}" + {"float": "f32", "double": "f64"}.get(item, item)
 
 
 def _by_length(short: Callable[..., Any], long: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,7 +156,8 @@ def _long_argmax(row: _Row) -> Any:
 
 def _comes_before(row: _Row, position: Any) -> Callable[[Any, Any], Any]:
     builder = row.builder
-    own, place = row.repeat(builder.load(builder.gep(row.data, [position]), align=1)), row.repeat(position)
+    own = widened(builder, builder.load(builder.gep(row.data, [position]), align=1), row.stored_as)
+    own, place = row.repeat(own), row.repeat(position)
 
     def flags(values: Any, at: Any) -> Any:
         tied = builder.and_(builder.fcmp_ordered("==", values, own), builder.icmp_unsigned("<", at, place))

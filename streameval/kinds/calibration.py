@@ -13,7 +13,7 @@ from streameval.inputs import device
 from streameval.inputs.backends import Remote
 from streameval.inputs.labels import Labels
 from streameval.kernels.compiler import Array, float64, helper, in_any_order, int64, simd, uint64
-from streameval.kernels.numbers import exp, ln
+from streameval.kernels.numbers import exp, ln, relative_logit
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE, is_score
 from streameval.snapshots import CalibrationSnapshot, Period
 from streameval.state.layout import TableSpec
@@ -36,8 +36,6 @@ _LOG_TYPE = LogType(((np.int64, ()), *[(np.float64, ())] * 3))
 
 class Calibration(Accumulator[CalibrationSnapshot]):
     """Compares confidence with outcomes: of the positive class for two classes, of the top one for more."""
-
-    snapshot_type = CalibrationSnapshot
 
     snapshot_type = CalibrationSnapshot
 
@@ -106,17 +104,12 @@ def _encode_logit(actual: int, score: float, settings: _Settings, log: Any, plac
     return actual if valid else BAD_PREDICTION
 
 
-@helper
-def _relative(logit: float, largest: float) -> float:
-    return 0.0 if logit == largest else float64(logit) - largest  # Equal infinities tie.
-
-
 @in_any_order
 def _rival_logits(logits: Array, actual: int, largest: float) -> tuple[float, float]:
     """The sum of the other classes' odds against the best class, and of their squares."""
     total = squares = 0.0
     for column in range(uint64(len(logits))):
-        odds = exp(_relative(logits[column], largest)) * (column != uint64(actual))
+        odds = exp(relative_logit(logits[column], largest)) * (column != uint64(actual))
         total, squares = total + odds, squares + odds * odds
     return total, squares
 
@@ -147,7 +140,7 @@ def _encode_logits(actual: int, logits: Array, settings: _Settings, log: Any, pl
     best = simd.row_argmax(logits)
     if best < 0:
         return BAD_PREDICTION
-    own = _relative(logits[actual], float64(logits[best]))
+    own = relative_logit(logits[actual], float64(logits[best]))
     rest, squares = _rival_logits(logits, actual, float64(logits[best]))
     total = exp(own) + rest
     brier = (squares + rest * rest) / (total * total)

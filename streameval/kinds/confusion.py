@@ -19,6 +19,7 @@ from streameval.inputs.label_values import learn, to_key
 from streameval.inputs.labels import Labels
 from streameval.inputs.numbers import float_type_of, to_floats, value_at
 from streameval.inputs.refusals import why_no_class
+from streameval.inputs.scores import to_comparable_rows
 from streameval.inputs.shapes import Shape, position_of
 from streameval.kernels.compiler import Array, helper, int64, simd, uint32, uint64
 from streameval.kernels.rules import (
@@ -46,8 +47,6 @@ class ConfusionMatrix(Accumulator[ConfusionSnapshot]):
     or (N, C) scores; with `threshold`, the positive class's score; with `class_axis`, scores with the
     classes on that axis. With `unknown="miss"`, an undeclared or missing prediction is a miss.
     """
-
-    snapshot_type = ConfusionSnapshot
 
     snapshot_type = ConfusionSnapshot
 
@@ -179,7 +178,7 @@ class _ConfusionKind(Kind):
         elif pairs.axis < len(pred.shape) - 1 and isinstance(pred, np.ndarray):
             encoder = pairs.of_best_plane(_encode_label, columns)
         else:
-            encoder = pairs.of_class_scores(_encode_scores, columns)
+            encoder = pairs.of_class_scores(_encode_scores, columns, read=to_comparable_rows)
         return encoder if self.labels.ids else _learning_columns(encoder, columns)
 
     def _learning_labels(self, rows: Shape) -> Encoder:

@@ -177,14 +177,14 @@ class _EstimatedKind(Kind):
         return scores[:axis] + scores[axis + 1 :]
 
     def _bins_of(self, scores: Array) -> Array:
+        if self.scale == "logit" and self.columns > 1:
+            scores = log_odds(scores)
         bins = np.empty(scores.shape[::-1], np.int64)
         _find_bins(scores, self.edges, bins)
         return bins
 
     def additions(self, log: Log, rows: slice, slots: Slots, weights: Array | None) -> list[Addition]:
         predicted, scores = (array[rows] for array in log.arrays)
-        if self.scale == "logit" and self.columns > 1:
-            scores = log_odds(scores)
         cells = self._bins_of(scores)
         cells += np.arange(self.columns)[:, None] * self.bins
         cells *= self.classes

@@ -9,6 +9,7 @@ from streameval.accumulators.pairs import Pairs
 from streameval.inputs import device
 from streameval.inputs.backends import Remote
 from streameval.inputs.labels import MAX_DECLARED, Labels
+from streameval.inputs.scores import to_comparable_rows
 from streameval.kernels.compiler import Array, helper, simd
 from streameval.kernels.rules import BAD_PREDICTION, SCORE_RANGE
 from streameval.snapshots import Period, TopKSnapshot
@@ -58,7 +59,7 @@ class _TopKKind(Kind):
         return (
             pairs.of_reduced(_encode_rank, k)
             if pairs.is_reduced
-            else pairs.of_class_scores(_encode_scores, k)
+            else pairs.of_class_scores(_encode_scores, k, read=to_comparable_rows)
         )
 
     def reduce(self, batch: device.DeviceBatch) -> Remote:

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score
 
 import streameval as se
+from streameval.inputs.arrays import BFLOAT16
+from streameval.inputs.scores import log_odds
 from tests.streams import NOW, close, counted, refuses
 
 
@@ -16,7 +19,7 @@ def at_offset(scores, items):
     return moved
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("classes", [2, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65, 128, 129, 160, 257])
 def test_best_class_and_rank(classes, dtype):
     random = np.random.default_rng(classes)
@@ -49,6 +52,41 @@ def test_every_half_precision_number():
     assert np.array_equal(np.unique(thresholds), np.unique(scores.astype(float)))
     for nan in halves[np.isnan(halves)][[0, 600, -1]]:
         refuses(curves, ["NaN"], truth, np.append(scores[1:], nan))
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+@pytest.mark.parametrize("classes", [3, 40, 300])
+def test_half_precision_scores_are_compared_as_numbers(name, classes):
+    random = np.random.default_rng(0)
+    bits = random.integers(2**16, size=(2, classes, 600), dtype=np.uint16)
+    bits[1] &= 0x83FF if name == "float16" else 0x807F  # Zeros and subnormal numbers.
+
+    def numbers():
+        return bits.view(np.float16) if name == "float16" else (bits.astype(np.uint32) << 16).view(np.float32)
+
+    bits[np.isnan(numbers())] = 0x8000
+    scores, truth = (
+        bits.view(np.float16 if name == "float16" else BFLOAT16),
+        random.integers(classes, size=(2, 600)),
+    )
+    cells = np.bincount((truth * classes + numbers().argmax(axis=1)).ravel(), minlength=classes**2)
+    ranks = (np.argsort(-numbers(), axis=1, kind="stable") == truth[:, None]).argmax(axis=1)
+    for axis, held in (1, scores), (2, np.moveaxis(scores, 1, 2).copy()):
+        matrix = counted(se.ConfusionMatrix(classes, class_axis=axis), truth, held)
+        assert np.array_equal(matrix.compute().matrix.ravel(), cells)
+        top = counted(se.TopK(classes, class_axis=axis), truth, held)
+        assert top.compute().mrr() == close((1 / (ranks + 1)).mean())
+    bits[1, 2, 599] = 0xFFC1
+    refuses(se.ConfusionMatrix(classes, class_axis=1), ["NaN"], truth, scores)
+
+
+@pytest.mark.parametrize("classes", [3, 9, 100])
+@pytest.mark.parametrize("spread", [0.01, 3, 300])
+def test_log_odds_of_each_class_against_the_rest(classes, spread):
+    logits = np.random.default_rng(0).normal(0, spread, (50, classes))
+    logits[0], logits[1, 1:], logits[2, 0] = 7, -np.inf, -np.inf
+    rivals = [logsumexp(np.delete(logits, column, axis=1), axis=1) for column in range(classes)]
+    np.testing.assert_allclose(log_odds(logits), logits - np.transpose(rivals), rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("order", "CF")
