@@ -17,6 +17,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import river.metrics
+import sklearn.metrics
 import torch
 import torchmetrics
 from torchmetrics import classification
@@ -33,7 +34,7 @@ def image_scores() -> data.Pair:
     return truth.reshape(2, 512, 1024), scores.reshape(2, 512, 1024, 19).transpose(0, 3, 1, 2).copy()
 
 
-# The work, its classes, its batch, and the targets against the fastest library and NumPy.
+# The work, its classes, its batch, and the targets against the usual library and the fastest specialist.
 UPDATES: list[tuple[str, int, Callable[[], data.Pair], float, float]] = [
     ("256 labels, 10 classes", 10, partial(data.labels, 256, 10), 12, 1.5),
     ("256 labels, 1,000 classes", 1000, partial(data.labels, 256, 1000), 100, 1.5),
@@ -55,9 +56,20 @@ def update(classes: int, batch: Callable[[], data.Pair]) -> Iterator[Contender]:
     accumulator = se.ConfusionMatrix(classes, class_axis=1 if truth.ndim > 1 else None)
     yield peers.our_counts(accumulator, lambda m: m.matrix, truth, predicted)
     yield from peers.library_matrices(truth, predicted, classes)
-    yield from peers.numpy_matrices(truth, predicted, classes)
+    yield from peers.specialist_matrices(truth, predicted, classes)
     if predicted.size > 256 * 10:
         yield peers.read(truth, predicted)
+
+
+def weighted_update(rows: int, classes: int) -> Iterator[Contender]:
+    truth, predicted = data.labels(rows, classes)
+    weights = np.random.default_rng(0).random(rows)
+    matrix = se.ConfusionMatrix(classes)
+    yield peers.our_counts(matrix, lambda m: m.matrix, truth, predicted, sample_weight=weights)
+    run = partial(sklearn.metrics.confusion_matrix, truth, predicted, sample_weight=weights)
+    yield Contender("scikit-learn", run)
+    for name, count in peers.matrix_counters(truth, predicted, classes, weights).items():
+        yield Contender(name, count, role="specialist")
 
 
 def scalar_pair() -> Iterator[Contender]:
@@ -85,6 +97,7 @@ def strings(form: str) -> Iterator[Contender]:
     def matrix(counts: dict[tuple[str, str], int]) -> list[list[int]]:
         return [[counts.get((true, guess), 0) for guess in names] for true in names]
 
+    yield Contender("scikit-learn", partial(sklearn.metrics.confusion_matrix, truth, predicted, labels=names))
     if form == "a list":
         yield Contender("Counter", lambda: collections.Counter(zip(truth, predicted, strict=True)), matrix)
     else:
@@ -220,9 +233,17 @@ def million_classes() -> tuple[str, bool]:
 
 
 def workloads() -> Iterator[Race | Gauge]:
-    for name, classes, batch, library, numpy in UPDATES:
-        targets = {"library": library, "NumPy": numpy}
+    for name, classes, batch, library, specialist in UPDATES:
+        targets = {"library": library, "specialist": specialist}
         yield Race(name, partial(update, classes, batch), targets, one_thread=True)
+    for rows, size, classes, target in (
+        (65_536, "65,536", 10, 2),
+        (300_000, "300,000", 37, 2),
+        (M, "1M", 2, 2),
+        (4 * M, "4M", 1000, 1),
+    ):
+        name = f"{size} weighted labels, {classes:,} classes"
+        yield Race(name, partial(weighted_update, rows, classes), {"specialist": target}, one_thread=True)
     yield Race("One scalar pair", scalar_pair, {"river": 0.125})
     for form in STRING_COLUMNS:
         target = {"Counter": 2} if form == "a list" else {"Polars group_by": 1}

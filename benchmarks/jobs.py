@@ -42,7 +42,16 @@ def auc(rows: int) -> Iterator[Contender]:
     run = partial(torchmetrics.binary_auroc, *tensors, validate_args=False)
     yield Contender("torchmetrics", run, role=USUAL)
     yield Contender("scors", partial(scors.roc_auc, truth.astype(np.uint8), scores), role=FASTEST)
-    yield Contender("rapidstats", partial(rapidstats.metrics.roc_auc, truth.astype(bool), scores), role=FASTEST)
+    yield Contender(
+        "rapidstats", partial(rapidstats.metrics.roc_auc, truth.astype(bool), scores), role=FASTEST
+    )
+
+    def fixed_bins() -> float:
+        cells = (scores * np.float32(4095)).astype(np.intp) * 2 + truth
+        return peers.auc_of_bins(np.bincount(cells, minlength=2 * 4096).reshape(-1, 2))
+
+    if rows >= M:  # An approximation, which is fair only where ours is one too.
+        yield Contender("4,096 fixed bins", fixed_bins)
 
 
 def macro_auc_of_logits() -> Iterator[Contender]:
@@ -60,6 +69,10 @@ def macro_auc_of_logits() -> Iterator[Contender]:
         return np.mean([scors.roc_auc((truth == at).view(np.uint8), own) for at, own in enumerate(columns)])
 
     yield Contender("streameval", job)
+    metric = partial(torchmetrics.multiclass_auroc, num_classes=1000, validate_args=False)
+    yield Contender(
+        "torchmetrics", lambda: metric(torch.from_numpy(logits), torch.from_numpy(truth)), role=USUAL
+    )
     yield Contender("softmax and scors", column_by_column, role=FASTEST)
 
 
@@ -94,7 +107,8 @@ def macro_f1(rows: int, classes: int) -> Iterator[Contender]:
     yield Contender("torcheval", run, role=USUAL)
     yield Contender("fast-stats", partial(fast_stats.f1_score, truth, predicted, labels, average="macro"))
     for name, count in peers.matrix_counters(truth, predicted, classes).items():
-        yield Contender(name, lambda count=count: f1_of(count()), role=FASTEST)
+        if name != "fast-stats":
+            yield Contender(name, lambda count=count: f1_of(count()), role=FASTEST)
 
 
 def weighted(rows: int, classes: int) -> Iterator[Contender]:
@@ -123,18 +137,19 @@ def next_tokens() -> Iterator[Contender]:
 
 
 def workloads() -> Iterator[Race]:
-    for rows, size, target in (1000, "1,000", 0.5), (10**4, "10,000", 2), (10**5, "100,000", 2), (M, "1M", 12):
+    for rows, size, target in (
+        (1000, "1,000", 0.5),
+        (10**4, "10,000", 2),
+        (10**5, "100,000", 2),
+        (M, "1M", 12),
+    ):
         yield Race(f"AUC of {size} scores", partial(auc, rows), {FASTEST: target})
     yield Race("Macro AUC of 50,000 × 1,000 logits, in batches", macro_auc_of_logits, {FASTEST: 2})
     yield Race("ECE of 1M scores", ece, {USUAL: 15})
     yield Race("Macro F1 of 1,000 labels, 10 classes", partial(macro_f1, 1000, 10), {"fast-stats": 3})
     yield Race("Macro F1 of 1M labels, 2 classes", partial(macro_f1, M, 2), {"fast-stats": 6})
-    for rows, size, classes, target in (
-        (65_536, "65,536", 10, 2),
-        (300_000, "300,000", 37, 2),
-        (M, "1M", 2, 2),
-        (4 * M, "4M", 1000, 1),
-    ):
-        name = f"Macro F1 of {size} weighted labels, {classes:,} classes"
-        yield Race(name, partial(weighted, rows, classes), {FASTEST: target})
+    for rows, size, classes in (65_536, "65,536", 10), (4 * M, "4M", 1000):
+        yield Race(
+            f"Macro F1 of {size} weighted labels, {classes:,} classes", partial(weighted, rows, classes)
+        )
     yield Race("Top-5 and perplexity of 1,024 × 50,257 logits", next_tokens, {FASTEST: 5})

@@ -6,6 +6,7 @@ from typing import Any
 
 import boost_histogram
 import duckdb
+import fast_stats
 import numpy as np
 import polars as pl
 import pycm
@@ -48,7 +49,21 @@ def read(*arrays: np.ndarray) -> Contender:
     return Contender("one read", lambda: [word.max() for word in words], answer=None)
 
 
-def numpy_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> Iterator[Contender]:
+def auc_of_bins(counts: np.ndarray) -> float:
+    """From the counts of negatives and positives in ascending bins, of shape (bins, 2)."""
+    negatives, positives = counts.T.astype(float)
+    return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+
+
+def specialist_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> Iterator[Contender]:
+    """The fastest unchecked ways to count a batch."""
+    yield from _numpy_matrices(truth, predicted, classes)
+    if predicted.ndim == 1:
+        for name, count in matrix_counters(truth, predicted, classes).items():
+            yield Contender(name, count, role="specialist")
+
+
+def _numpy_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> Iterator[Contender]:
     """The unchecked lines that add labels, or the argmax of axis 1, to a running matrix."""
     readers: dict[str, Callable[[], np.ndarray]] = {"": lambda: predicted}
     if predicted.ndim > truth.ndim:
@@ -70,38 +85,52 @@ def numpy_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> It
         for name, count in {"np.bincount": bincount, "np.add.at": add_at}.items():
             run = partial(count, np.zeros(classes * classes, np.int64), guesses)
             label = f"{reader} and {name}" if reader else name
-            yield Contender(label, run, lambda total: total.reshape(classes, classes), "NumPy", adds_up=True)
+            yield Contender(
+                label, run, lambda total: total.reshape(classes, classes), "specialist", adds_up=True
+            )
 
 
 def matrix_counters(
     truth: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray | None = None
 ) -> dict[str, Callable[[], np.ndarray]]:
     """The specialists' ways to a new matrix. None of them checks its input."""
-    frame = pl.DataFrame({"truth": truth, "predicted": predicted, "weight": 1 if weights is None else weights})
+    frame = pl.DataFrame(
+        {"truth": truth, "predicted": predicted, "weight": 1 if weights is None else weights}
+    )
     database, table = duckdb.connect(), frame.to_arrow()
     database.register("labels", table)
-    query = f"SELECT truth, predicted, {'count(*)' if weights is None else 'sum(weight)'} FROM labels GROUP BY ALL"
+    total = "count(*)" if weights is None else "sum(weight)"
+    query = f"SELECT truth, predicted, {total} FROM labels GROUP BY ALL"
     amount = pl.len() if weights is None else pl.col("weight").sum()
 
     def bincount() -> np.ndarray:
-        return np.bincount(truth * classes + predicted, weights, classes**2).reshape(classes, classes)
+        cells = truth.astype(np.intp, copy=False) * classes + predicted
+        return np.bincount(cells, weights, classes**2).reshape(classes, classes)
 
     def histogram(threads: int | None) -> np.ndarray:
         axis = boost_histogram.axis.Integer(0, classes, underflow=False, overflow=False)
-        return boost_histogram.Histogram(axis, axis).fill(truth, predicted, weight=weights, threads=threads).view()
+        return (
+            boost_histogram.Histogram(axis, axis)
+            .fill(truth, predicted, weight=weights, threads=threads)
+            .view()
+        )
 
     def dense(rows: np.ndarray, columns: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         matrix = np.zeros((classes, classes))
         matrix[rows, columns] = amounts
         return matrix
 
-    return {
+    counters: dict[str, Callable[[], np.ndarray]] = {
         "np.bincount": bincount,
         "boost-histogram": partial(histogram, None),
         "boost-histogram on all cores": partial(histogram, 0),
         "Polars": lambda: dense(*map(pl.Series.to_numpy, frame.group_by("truth", "predicted").agg(amount))),
         "DuckDB": lambda: dense(*database.execute(query).fetchnumpy().values()),
     }
+    if weights is None:
+        labels = np.arange(classes, dtype=truth.dtype)
+        counters["fast-stats"] = partial(fast_stats.confusion_matrix, truth, predicted, labels)
+    return counters
 
 
 def library_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> list[Contender]:

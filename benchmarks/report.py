@@ -11,14 +11,23 @@ from benchmarks.harness import Result
 
 ROOT = Path(__file__).parent.parent
 HEADER = "| Work | streameval | On one thread | Times faster than |\n|---|---|---|---|"
-PACKAGES = ("numpy", "numba", "torch", "torchmetrics", "torcheval", "scikit-learn", "river", "pycm", "polars")
+README_HEADER = (
+    "| Work | streameval | Against the usual library | Against the fastest specialist |\n|---|---|---|---|"
+)
+USUAL_LIBRARIES = ("torchmetrics", "torcheval", "scikit-learn", "river", "PyCM")
+PACKAGES = (
+    "numpy", "numba", "torch", "torchmetrics", "torcheval", "scikit-learn", "river", "pycm", "seqeval",
+    "boost-histogram", "scors", "fast-stats", "rapidstats", "polars", "duckdb",
+)  # fmt: skip
 HEADLINES = (
     "256 labels, 10 classes",
     "16M labels, 10 classes",
     "Scores 1M × 10",
     "Image scores 2 × 19 × 512 × 1,024",
-    "`Curves`, 1M two-class scores, update and AUROC",
-    "`Grouped`, 4,096 rows over 1,000 integer keys",
+    "AUC of 1,000 scores",
+    "AUC of 100,000 scores",
+    "AUC of 1M scores",
+    "Macro AUC of 50,000 × 1,000 logits, in batches",
 )
 
 
@@ -46,9 +55,19 @@ def publish(section: str, title: str, body: str) -> None:
     write_section("machine", "Machine", _machine())
     text, readme = write_section(section, title, body), ROOT / "README.md"
 
-    rows = [line for name in HEADLINES for line in text.splitlines() if line.startswith(f"| {name} |")]
-    headlines = re.sub(r" \([^()]*\)( \*\*MISSED\*\*)?", "", "\n".join([HEADER, *rows]))
+    rows = [
+        _headline(line) for name in HEADLINES for line in text.splitlines() if line.startswith(f"| {name} |")
+    ]
+    headlines = "\n".join([README_HEADER, *rows])
     readme.write_text(_replace(readme.read_text(encoding="utf-8"), "speed", headlines), encoding="utf-8")
+
+
+def _headline(line: str) -> str:
+    """A row without its targets: the usual library and the fastest specialist have a column each."""
+    _, name, figure, _, verdict, _ = (cell.strip() for cell in line.split("|"))
+    ratios = [re.sub(r" \([^()]*\)( \*\*MISSED\*\*)?$", "", ratio) for ratio in verdict.split("; ")][:2]
+    usual, fastest = sorted(ratios, key=lambda ratio: not ratio.endswith(USUAL_LIBRARIES))
+    return f"| {name} | {figure} | {usual} | {fastest} |"
 
 
 def _replace(text: str, marker: str, body: str) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import boost_histogram
 import numpy as np
 import river.metrics
-import sklearn.calibration
 import sklearn.metrics
 import torch
 import torcheval.metrics
@@ -18,28 +18,10 @@ from benchmarks.harness import Contender, Gauge, Race
 M = 2**20
 
 
-def auroc_of_bins(counts: np.ndarray) -> float:
-    """From the counts of negatives and positives in ascending bins, of shape (bins, 2)."""
-    negatives, positives = counts.T.astype(float)
-    return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
-
-
 def our_auroc(truth: np.ndarray, scores: np.ndarray) -> float:
     curves = se.Curves()
     curves.update(truth, scores)
     return curves.compute().roc_auc()
-
-
-def curves_once() -> Iterator[Contender]:
-    truth, scores = data.binary(M)
-
-    def histogram() -> float:
-        cells = (scores * np.float32(4095)).astype(np.intp) * 2 + truth
-        return auroc_of_bins(np.bincount(cells, minlength=2 * 4096).reshape(-1, 2))
-
-    yield Contender("streameval", partial(our_auroc, truth, scores))
-    yield Contender("scikit-learn", partial(sklearn.metrics.roc_auc_score, truth, scores))
-    yield Contender("4,096 fixed bins", histogram)
 
 
 def curves_error() -> tuple[str, bool]:
@@ -76,6 +58,11 @@ def curves_in_small_batches() -> Iterator[Contender]:
 
     yield Contender("torcheval", streamed(curve.update, tensors), area, "library", tolerance=1e-3)
 
+    axes = boost_histogram.axis.Regular(4096, 0, 1.000001), boost_histogram.axis.Integer(0, 2)
+    bins = boost_histogram.Histogram(*axes)
+    run = streamed(bins.fill, [(scores, truth) for truth, scores in batches])
+    yield Contender("boost-histogram", run, lambda _: peers.auc_of_bins(bins.view()), "specialist")
+
     rough = river.metrics.ROCAUC()
     pairs = [pair for truth, scores in batches for pair in zip(truth.tolist(), scores.tolist(), strict=True)]
     yield Contender("river", streamed(rough.update, pairs), lambda _: rough.get(), "library", tolerance=0.05)
@@ -93,6 +80,22 @@ def multiclass_curves(rows: int, classes: int) -> Iterator[Contender]:
     # Its 200 even thresholds cannot tell small probabilities apart.
     yield Contender("torchmetrics", run, lambda _: binned.compute()[seen].mean(), "library", tolerance=0.1)
 
+    # Even bins of the logarithm can, and are what one would choose by hand.
+    bins = boost_histogram.Histogram(
+        boost_histogram.axis.Integer(0, classes),
+        boost_histogram.axis.Regular(min(4096, 400_000 // classes), -25, 0.001),
+        boost_histogram.axis.Integer(0, 2),
+    )
+    columns = np.tile(np.arange(classes), rows)
+
+    def fill(truth: np.ndarray, scores: np.ndarray) -> None:
+        bins.fill(columns, np.log(scores).ravel(), columns == truth.repeat(classes))
+
+    def mean_auc(_: None) -> float:
+        return np.mean([peers.auc_of_bins(own) for own in bins.view()[seen]])
+
+    yield Contender("boost-histogram", streamed(fill, batches), mean_auc, "specialist", tolerance=1e-3)
+
 
 def top_5(rows: int) -> Iterator[Contender]:
     truth, scores = data.logits(rows, 1000)
@@ -107,8 +110,8 @@ def top_5(rows: int) -> Iterator[Contender]:
         beaten_by = (scores > scores[index, truth][:, None]).sum(axis=1, dtype=np.int16)
         return np.count_nonzero(beaten_by < 5) / rows
 
-    yield Contender("NumPy's count of higher scores", by_rank, role="NumPy")
-    yield Contender("torch.topk", lambda: (tensor.topk(5).indices == column).sum() / rows, role="NumPy")
+    yield Contender("NumPy's count of higher scores", by_rank, role="specialist")
+    yield Contender("torch.topk", lambda: (tensor.topk(5).indices == column).sum() / rows, role="specialist")
     yield peers.read(scores)
 
 
@@ -131,33 +134,6 @@ def multilabel() -> Iterator[Contender]:
     yield peers.read(truth, scores)
 
 
-def calibration() -> Iterator[Contender]:
-    truth, scores = data.binary(M)
-
-    def ours() -> float:
-        accumulator = se.Calibration()
-        accumulator.update(truth, scores)
-        return accumulator.compute().ece()
-
-    # torchmetrics only stores the rows in `update`, so everyone is timed through to the result.
-    def theirs() -> torch.Tensor:
-        metric = classification.BinaryCalibrationError(15, validate_args=False)
-        metric.update(torch.from_numpy(scores), torch.from_numpy(truth))
-        return metric.compute()
-
-    def by_hand() -> float:
-        bins = (scores * np.float32(15)).astype(np.intp)
-        counts = np.bincount(bins * 2 + truth, minlength=32).reshape(-1, 2)
-        return np.abs(np.bincount(bins, scores, 16) - counts[:, 1]).sum() / M
-
-    curve = partial(sklearn.calibration.calibration_curve, truth, scores, n_bins=15)
-    yield Contender("streameval", ours)
-    yield Contender("torchmetrics", theirs, role="library", tolerance=1e-4)
-    yield Contender("scikit-learn", curve, answer=None, role="library")  # It returns no bin sizes.
-    yield Contender("NumPy", by_hand)
-    yield peers.read(truth, scores)
-
-
 def hundred_million_scores() -> tuple[str, bool]:
     our_auroc(*data.binary(M))
     curves = se.Curves()
@@ -165,17 +141,14 @@ def hundred_million_scores() -> tuple[str, bool]:
 
 
 def workloads() -> Iterator[Race | Gauge]:
-    targets = {"scikit-learn": 40, "4,096 fixed bins": 0.5}
-    yield Race("`Curves`, 1M two-class scores, update and AUROC", curves_once, targets, one_thread=True)
-    yield Gauge("`Curves`, the error of that AUROC", curves_error, "1e-06")
+    yield Gauge("`Curves`, the error of the AUC of 1M scores", curves_error, "1e-06")
     yield Race("`Curves`, 100 updates of 256 scores", curves_in_small_batches, {"library": 15})
     for rows, classes in (16_384, 10), (256, 1000):
         race = partial(multiclass_curves, rows, classes)
         yield Race(f"`Curves`, 4 updates of {rows:,} × {classes:,}", race, {"library": 3}, one_thread=True)
     for rows in 256, 16_384:
-        targets = {"library": 4, "NumPy": 2}
+        targets = {"library": 4, "specialist": 2}
         yield Race(f"`TopK(5)`, {rows:,} × 1,000", partial(top_5, rows), targets, one_thread=True)
     targets = {"library": 10, "NumPy": 2}
     yield Race("Multilabel, 4,096 × 100", multilabel, targets, one_thread=True)
-    yield Race("`Calibration`, 1M scores, update and ECE", calibration, targets, one_thread=True)
     yield Gauge("`Curves`, memory over 100M scores", hundred_million_scores, "flat")

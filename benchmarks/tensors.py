@@ -16,6 +16,7 @@ from benchmarks import data, peers
 from benchmarks.harness import Contender, Race
 
 ALLOWANCE = "a NumPy batch and two conversions"
+FLOAT32 = "the same in float32"
 # How each library takes a NumPy array, and its own way back.
 LIBRARIES: dict[str, tuple[Callable[[np.ndarray], Any], Callable[[Any], np.ndarray]]] = {
     "PyTorch": (torch.from_numpy, torch.Tensor.numpy),
@@ -53,6 +54,10 @@ def model_output(
     yield Contender(
         "torchmetrics", partial(metric.update, scores, truth), lambda _: metric.compute(), adds_up=True
     )
+    if scores.element_size() == 2:
+        wide = se.ConfusionMatrix(classes, class_axis=1)
+        run = partial(wide.update, truth, scores.float())
+        yield Contender(FLOAT32, run, lambda _: wide.compute().matrix, adds_up=True)
 
 
 def workloads() -> Iterator[Race]:
@@ -67,4 +72,5 @@ def workloads() -> Iterator[Race]:
         ("2 × 19 × 512 × 1,024, float16", (2, 19, 512, 1024), torch.Tensor.half),
         ("2 × 19 × 512 × 1,024, channels last", (2, 19, 512, 1024), channels_last),
     ):
-        yield Race(f"PyTorch, scores {name}", partial(model_output, shape, change), {"torchmetrics": 1})
+        targets = {"torchmetrics": 1} | ({FLOAT32: 0.8} if "float16" in name else {})
+        yield Race(f"PyTorch, scores {name}", partial(model_output, shape, change), targets)
