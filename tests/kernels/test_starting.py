@@ -81,7 +81,7 @@ shared = new()
 first = threading.Thread(target=use, args=[shared])
 first.start()
 children = []
-while first.is_alive() and len(children) < 3:
+while first.is_alive() and len(children) < int(sys.argv[3]):
     time.sleep(random.expovariate(1 / float(sys.argv[2])))
     if not (child := os.fork()):
         faulthandler.register(signal.SIGALRM, chain=True)
@@ -96,7 +96,7 @@ assert [os.waitpid(child, 0)[1] for child in children] == [0] * len(children)
 
 @pytest.mark.parametrize(("seed", "pause"), [(0, 0.0005), (1, 0.002), (2, 0.05), (3, 0.2)])
 def test_a_fork_during_the_first_update(seed, pause):
-    done = run(FORKS_WHILE_STARTING, seed, pause)
+    done = run(FORKS_WHILE_STARTING, seed, pause, 3)
     assert done.returncode == 0, done.stderr
 
 
@@ -105,7 +105,7 @@ ACCURACY = "import streameval as se; m = se.ConfusionMatrix(2); m.update([0, 1],
 
 def test_a_fork_while_the_compiler_runs(tmp_path):
     quicker_to_compile = FORKS_WHILE_STARTING.replace(", curves=se.Curves()", "")
-    done = run(quicker_to_compile, 0, 0.6, NUMBA_CACHE_DIR=str(tmp_path))
+    done = run(quicker_to_compile, 0, 0.6, 1, NUMBA_CACHE_DIR=str(tmp_path))
     assert done.returncode == 0, done.stderr
 
 

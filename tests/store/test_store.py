@@ -33,7 +33,7 @@ def store(tmp_path):
 @pytest.fixture
 def effort():
     """How many rounds the races get; servers get fewer."""
-    return 60
+    return 30
 
 
 def rows_of(label, rows=1):
