@@ -5,7 +5,7 @@ import os
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Whatever happens, even to the machine, the file is the old one or the new."""
+    """Replace the file so that, even after a power cut, it holds either the old bytes or the new."""
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.tmp")
     try:

@@ -9,7 +9,7 @@ from streameval.forks import import_late
 
 
 class InputError(ValueError):
-    """A batch was refused whole; the accumulator is as it was.
+    """A batch was refused, and none of it was counted.
 
     `argument` and `position` say where the fault is, when it is in one place.
     """
@@ -26,15 +26,15 @@ class InputError(ValueError):
 
 
 class MergeError(ValueError):
-    """The accumulators cannot be added; all are as they were."""
+    """The accumulators cannot be merged. None of them was changed."""
 
 
 class StateError(ValueError):
-    """The bytes are damaged, foreign, or from a newer release."""
+    """The bytes are damaged, are not a streameval state, or come from a newer release."""
 
 
 def show(value: Any) -> str:
-    """A value as a message quotes it."""
+    """Format a value for an error message."""
     if isinstance(value, float | np.floating):
         return "NaN" if value != value else str(value)
     text = repr(value.item() if isinstance(value, np.generic) else value)

@@ -1,4 +1,4 @@
-"""A fork waits for updates, imports and compilation, so that the child has no lock that stays held."""
+"""A fork waits for updates, imports and compilation, so that the child inherits no held lock."""
 
 import importlib
 import logging  # noqa: F401 (see below)
@@ -19,13 +19,13 @@ _forking = threading.local()
 
 @cache
 def import_late(name: str) -> Any:
-    """For a module that is too slow to import at the start. A child hangs on a half-imported one."""
+    """Import a slow module on first use. Forks wait, since a child would hang on a half-imported module."""
     with loading:
         return importlib.import_module(name)
 
 
 def watch(accumulator: Any) -> None:
-    # The callback runs no Python code, in which an interrupt would be swallowed.
+    # The callback is pure C, because an interrupt inside a Python callback would be swallowed.
     _living[id(accumulator)] = weakref.ref(accumulator, partial(_living.pop, id(accumulator)))
 
 

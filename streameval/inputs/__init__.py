@@ -1,1 +1,1 @@
-"""What users hold, turned into a checked batch. All wording of refusals lives here."""
+"""Turns the arguments of `update` into a checked batch. The error messages for bad input are here too."""

@@ -1,4 +1,4 @@
-"""Whatever holds the values, as a NumPy array or a coded column; without a copy where that can be."""
+"""Converts any container to a NumPy array or a dictionary-coded column, without copying where possible."""
 
 import functools
 import importlib.util
@@ -31,7 +31,7 @@ converters: dict[type, Converter] = {}  # By the value's type.
 
 
 def convert(value: Any) -> Values:
-    """Raises one of `UNREADABLE` for what is no array, such as ragged lists."""
+    """Raises one of `UNREADABLE` if the value cannot be an array, as with ragged lists."""
     if converter := converters.get(type(value)):
         return converter(value)
     converter = _BY_TYPE.get(type(value)) or _BY_LIBRARY.get(library_of(value), _from_other)
@@ -68,7 +68,7 @@ def _library_of_type(kind: type) -> str:
 
 
 def _from_integer(number: int) -> Values:
-    known = _SMALL_INTEGERS.get(number)  # A quarter of the time of a scalar update would go on making two.
+    known = _SMALL_INTEGERS.get(number)  # Making two arrays takes a quarter of a scalar update's time.
     return _from_numpy(np.array(number)) if known is None else known
 
 
@@ -121,7 +121,7 @@ def _pack(values: Any) -> Array | None:
         except (TypeError, ValueError, OverflowError, struct.error):
             continue
         found = np.frombuffer(packed, code)
-        return found.astype(np.int64) if code == "B" else found  # One type, whatever the values.
+        return found.astype(np.int64) if code == "B" else found  # The dtype must not vary with the values.
     return None
 
 

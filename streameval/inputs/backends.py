@@ -1,4 +1,4 @@
-"""The few operations on a device that array libraries spell differently. None but `fetch` waits for it."""
+"""The few device operations that differ between array libraries. Only `fetch` waits for the device."""
 
 import functools
 import sys
@@ -15,7 +15,7 @@ Remote = Any  # An array on a device.
 
 
 class Backend:
-    """The device that holds an array, in the array API's spelling. Subclasses correct that."""
+    """Operations on an array's device, through the array API. Subclasses cover libraries that differ."""
 
     has_float64 = True
 
@@ -48,7 +48,7 @@ class Backend:
 
     def argmax(self, scores: Remote) -> Remote:
         """Along the last axis: the first of the largest, or -1 where there is a NaN."""
-        has_nan = self.xp.any(self.xp.isnan(scores), axis=-1)  # JAX's `max` can lose one.
+        has_nan = self.xp.any(self.xp.isnan(scores), axis=-1)  # JAX's `max` can lose a NaN.
         return self.xp.where(has_nan, -1, self.xp.argmax(scores, axis=-1))
 
     def largest(self, scores: Remote) -> Remote:

@@ -1,6 +1,6 @@
 """Reductions of a batch that is on a GPU, written once for every array library.
 
-Nothing here judges or waits. What the host would refuse is marked, so that it refuses the result too.
+Nothing here raises for bad values or waits for the device. They are marked, and the host refuses them.
 """
 
 import functools
@@ -21,7 +21,7 @@ from streameval.state.entries import Array
 from streameval.state.score_keys import FLOAT_TYPES, FloatType, Scale, score_range
 
 ARGUMENTS = ("y_true", "y_pred", "sample_weight", "mask", "time", "group", "unit")
-_MOST_SCORES = 2**24  # More are reduced in pieces, which bounds the scratch space on the device.
+_MOST_SCORES = 2**24  # Larger batches are reduced in pieces, which bounds the scratch space on the device.
 
 
 class NotReducible(Exception):
@@ -46,7 +46,7 @@ converters[Reduced] = lambda reduced: reduced
 class DeviceBatch:
     """The arguments of `update`. `backend` holds `y_pred`, or else `y_true`; the others may be anywhere."""
 
-    wants_counts = False  # Rather than something for each row.
+    wants_counts = False  # Whether a kind wants counts per cell, rather than one result per row.
 
     def __init__(self, *arguments: Any) -> None:
         self.y_true, self.y_pred, self.sample_weight, self.mask, self.time, self.group, self.unit = arguments
@@ -96,7 +96,7 @@ class DeviceBatch:
     def fetch(
         self, reduced: Sequence[Remote], arguments: Collection[str]
     ) -> tuple[dict[str, Any], list[Any]]:
-        """All the arguments, of which these are on the host, and `reduced` there too, after a single wait."""
+        """Copy `reduced` and the named arguments to the host in one wait. Returns all the arguments."""
         given = {name: getattr(self, name) for name in ARGUMENTS}
         columns = self.group if isinstance(self.group, tuple) else ()
         distinct = {id(array): array for array in reduced}
@@ -117,7 +117,7 @@ def _type_name(dtype: Any) -> str:
 
 
 def class_scores(batch: DeviceBatch, axis: int | None) -> Remote:
-    """With the classes last."""
+    """The scores, with the class axis last."""
     batch.float_type()
     scores = batch.backend.constant(batch.y_pred)
     if axis is None or scores.ndim < 2:
@@ -126,7 +126,7 @@ def class_scores(batch: DeviceBatch, axis: int | None) -> Remote:
 
 
 def best_class(batch: DeviceBatch, axis: int | None) -> Remote:
-    """Of each row; -1 if it has NaN."""
+    """Each row's best class, or -1 if the row has a NaN."""
     return batch.backend.argmax(batch.shared(class_scores, axis))
 
 
@@ -148,7 +148,7 @@ def _in_pieces(xp: Any, reduce: Callable[[Remote, Remote], Remote], scores: Remo
 
 
 def _true_columns(batch: DeviceBatch, shapes: Shapes, labels: Labels) -> Remote:
-    """With a last axis of one. A row with no true class gets any column: the host drops or refuses it."""
+    """Each row's true column, shaped (..., 1). It is arbitrary for rows that the host drops or refuses."""
     assert shapes.axis is not None
     xp, width = batch.xp, batch.y_pred.shape[shapes.axis]
     if shapes.one_hot:
@@ -188,16 +188,16 @@ def _integers(batch: DeviceBatch, argument: str) -> Remote:
 
 
 def compare(batch: DeviceBatch, cuts: float | Remote, scale: Scale) -> Remote:
-    """1 where a score reaches its cut, 0 where it does not, and -1 where it is no score."""
+    """1 where a score reaches its cut, 0 where it does not, and -1 where it is invalid."""
     xp, scores = batch.xp, batch.backend.constant(batch.y_pred)
     low, high = score_range(scale, batch.float_type())
     return xp.where(is_score(scores, low, high), batch.backend.cast(is_positive(scores, cuts), xp.int8), -1)
 
 
 def count_pairs(batch: DeviceBatch, rows: Shape, labels: Labels, classes: int, pred: Remote) -> Remote:
-    """A table for `read_counts`, of the truth against `pred`, which holds what `positions` would."""
+    """Count the truth against `pred` into a table for `read_counts`. `pred` is coded as by `positions`."""
     xp, dropped, ignored = batch.xp, classes + 1, labels.ignore_index
-    # Half as wide, the cells are added and counted several times faster.
+    # As int32, the cells are added and counted several times faster than as int64.
     truth = xp.reshape(batch.backend.cast(batch.shared(positions, "y_true", labels, classes), xp.int32), rows)
     if ignored is not None:
         if isinstance(ignored, str) or not NOT_WHOLE < ignored < 2**63:
@@ -216,7 +216,7 @@ def count_pairs(batch: DeviceBatch, rows: Shape, labels: Labels, classes: int, p
 
 
 def read_counts(table: Any) -> Array:
-    """The flat matrix in a fetched table. Around it lie the bad rows, and below those the skipped."""
+    """Extract the flat matrix. The table's border counts bad rows, and its last row the skipped ones."""
     kept = np.asarray(convert(table)).astype(np.int64)[:-1]
     if kept.sum() != kept[1:-1, 1:-1].sum():
         raise NotReducible

@@ -1,6 +1,6 @@
 """The arguments beside the truth and the prediction: mask, weights, times, groups and units.
 
-They mean the same for every kind, so a kind never sees them. Only those of counted rows are judged.
+They mean the same for every kind, so a kind never sees them. Only counted rows' values are checked.
 """
 
 from collections.abc import Callable
@@ -39,7 +39,7 @@ _ARGUMENTS = {
     "given_times": "time",
     "groups": "group",
     "units": "unit",
-    "doubtful_units": "unit",
+    "units_to_check": "unit",
 }
 
 
@@ -52,7 +52,7 @@ class Extras(NamedTuple):
     given_times: Values | None = None
     groups: Values | None = None
     units: Array | None = None
-    doubtful_units: Column | None = None  # As they were given, if some are no units.
+    units_to_check: Column | None = None  # The units as given, kept only if some are invalid.
 
     @classmethod
     def read(
@@ -70,7 +70,7 @@ class Extras(NamedTuple):
 
     @property
     def are_single(self) -> bool:
-        """Whether nothing tells one row from another."""
+        """Whether there is no mask or weight, and every other argument is one value for the batch."""
         return self.mask is self.weights is None and not any(own is not None and own.shape for own in self)
 
     def have_length(self, entries: int) -> bool:
@@ -102,7 +102,7 @@ def _read_mask(mask: Any) -> Any:
 
 
 def apply_mask(mask: Array, shape: Shape, cells: Array) -> int:
-    """Skip the rows that it leaves out, and return the lowest cell."""
+    """Mark the masked rows as skipped, and return the lowest cell."""
     return rules.apply_mask(cells, _for_each(line_up(mask, shape, "mask"), len(cells)))
 
 
@@ -141,7 +141,7 @@ def group_codes(groups: Values, shape: Shape, cells: Array, index: KeyIndex) -> 
 
 def write_buckets(extras: Extras, shape: Shape, cells: Array, buckets: int, out: Array) -> None:
     assert extras.units is not None
-    if (given := extras.doubtful_units) is not None:
+    if (given := extras.units_to_check) is not None:
         _refuse(line_up(are_no_units(given), shape, "unit"), cells, given, shape, "unit", why_no_unit)
     if extras.units.shape == shape:
         return hash_into(extras.units.ravel(), buckets, out)

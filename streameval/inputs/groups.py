@@ -20,7 +20,7 @@ _EMPTY_TUPLE = "an empty tuple is no key"
 
 
 def read_groups(group: Any, truth_is_tuple: bool, names: tuple[str, ...] = ()) -> Values:
-    """Integers, or a column of keys that are not yet judged. `names` are those of the key's parts."""
+    """Integers, or a column of keys that are not yet checked. `names` are those of the key's parts."""
     if not names:
         if type(group) is dict:
             raise InputError(f"to group by named columns, pass by={show(list(group))} to Grouped", "group")
@@ -100,7 +100,7 @@ def _side_by_side(columns: list[Values]) -> Column:
 
 
 def learn_groups(index: KeyIndex, groups: Values) -> tuple[Array, bool]:
-    """Each key's code, in the shape of `groups`, and whether all are valid. The others' are negative."""
+    """Each key's code, in the shape of `groups`, and whether all are valid. Invalid ones are negative."""
     if not isinstance(groups, Column) and index.learn_range(*extent(own := to_int64(groups))):
         return own.reshape(groups.shape), True
     codes, given = distinct(groups)

@@ -16,14 +16,14 @@ from streameval.state.classes import Label
 from streameval.state.entries import Array
 from streameval.state.keys import Column, KeyIndex, Texts, distinct, to_int64, translate
 
-NO_CODE = -1  # For a value that is refused if its row counts.
+NO_CODE = -1  # Marks an invalid value, which raises an error unless its row is skipped.
 INTEGERS = frozenset(np.dtype(code) for code in "?bhilqBHI")  # Those that fit int64.
 
 _MOST_QUOTED = 64
 
 
 class NotALabel(NamedTuple):
-    """Stands among the keys of a column for a value that is refused if its row counts."""
+    """Replaces an invalid value among a column's keys. It raises an error unless its row is skipped."""
 
     reason: str
 
@@ -61,7 +61,7 @@ def _from_object(value: Any) -> str | NotALabel | None:
 
 
 def to_keys(values: Sequence[Any]) -> Sequence[Any]:
-    """`values` itself, if all are valid as they are."""
+    """Apply `to_key` to each value. If none needs converting, return `values` itself."""
     if type(values) is Texts:
         return values
     types = set(map(type, values))
@@ -77,7 +77,7 @@ def _encodes(text: str) -> bool:
 
 
 def to_integers(values: Values) -> Values:
-    """An array of one of `INTEGERS` if that holds them all, and otherwise a column. Nothing is judged."""
+    """An array of one of `INTEGERS` if that holds them all, and otherwise a column. Nothing is refused."""
     if isinstance(values, Column) or values.dtype in INTEGERS:
         return values
     if values.dtype.kind == "u" and values.max(initial=0) < 2**63:
@@ -99,7 +99,7 @@ def to_integers(values: Values) -> Values:
 
 
 def known_code(index: KeyIndex, values: Values) -> Array | None:
-    """For one string that has been learnt before, as a service passes with every request."""
+    """Look up a single known string, as a service passes with every request. None for anything else."""
     if (
         type(values) is not Column
         or values.shape

@@ -18,12 +18,12 @@ from streameval.state.keys import Column, distinct, kinds_of, translate
 
 MAX_DECLARED = 10_000_000
 
-_IGNORED_CODE = -2  # For an `ignore_index` that is no class, where labels are not their own codes.
+_IGNORED_CODE = -2  # The code of an `ignore_index` that is not a class, if labels need translating.
 _WIDEST_LOOKUP = 2**16
 
 
 class Labels:
-    """`ids` is None when the labels are learnt."""
+    """The declared classes, the positive one and the ignored one. `ids` is None if labels are learnt."""
 
     def __init__(self, labels: Any, pos_label: Any = None, ignore_index: Any = None) -> None:
         self.names: Sequence[Label] | None = None
@@ -130,7 +130,7 @@ class Labels:
 
     @lazy
     def truth_rule(self) -> TruthRule:
-        """For the codes of declared labels. Labels 0 to C − 1, and an integer to ignore, are their own."""
+        """The kernels' rule for coded truths. Labels 0 to C − 1 and an ignored integer need no coding."""
         assert self.ids is not None
         ignored = self.ignore_index
         if ignored is not None and not self.are_own_codes:
@@ -157,7 +157,7 @@ class Labels:
 
     @lazy
     def _lookup(self) -> tuple[Array, int] | None:
-        """For integers that lie close together: the code of each from the lowest on, and that one."""
+        """If the labels are integers close together: a table of codes by offset, and the lowest label."""
         known: Any = [*(self.ids or ()), *[self.ignore_index] * (self.ignore_index is not None)]
         if kinds_of(known) != {int} or max(known) - min(known) > _WIDEST_LOOKUP or max(known) >= 2**63:
             return None
@@ -179,7 +179,7 @@ def _ids_and_names(labels: Mapping[Any, Any]) -> tuple[list[Any], Sequence[Label
 
 
 def in_column_order(labels: Mapping[Any, Any]) -> list[Any]:
-    """The ids by number, if they are consecutive, or sorted as text as JSON leaves them."""
+    """The ids, sorted by number if they are consecutive or in JSON's text order; otherwise as given."""
     ids = list(labels)
     if not all(isinstance(key, Integral) or (isinstance(key, str) and key.isdecimal()) for key in ids):
         is_label2id = set(labels.values()) == set(range(len(ids)))  # From each name to its column.

@@ -12,9 +12,9 @@ from streameval.inputs.numbers import to_floats
 from streameval.state.entries import Array
 from streameval.state.keys import Column
 
-NOT_ONE_HOT = -1  # As evidence: the stream has shown that each of its values is a row.
+NOT_ONE_HOT = -1  # Replaces the count of one-hot rows once a batch has shown that the truth is not one-hot.
 
-_ENOUGH_EVIDENCE = 32  # Rows. Independent labels look one-hot so long with a chance of 2^-32.
+_ENOUGH_EVIDENCE = 32  # Independent labels look one-hot for this many rows with a chance of 2^-32.
 _SAMPLE = 2**12
 _REFUSED = NotALabel(
     "it is not one-hot, which is a single 1 among zeros; if these are scores, the truth comes first"
@@ -34,8 +34,8 @@ def from_one_hot(values: Values, axis: int, labels: Labels) -> Column:
 def weigh_evidence(evidence: int, truth: Values, pred: Values) -> int:
     """Refuse a stream of one-hot rows whose every value would be counted as a row. Returns the new evidence.
 
-    Tokens and pixels have the same shapes, and a few of them may look one-hot by chance. So this takes
-    rows that are many, or whose scores are exactly a softmax's, and one row of another sort ends it for good.
+    Tokens and pixels have the same shapes, and a few of them may look one-hot by chance. So it takes
+    many such rows, or scores that are exactly a softmax. One row that is not one-hot ends the check for good.
     """
     entries = slice(max(1, _SAMPLE // math.prod(truth.shape[1:])))
     actual, scores = _numbers(truth[entries]), to_floats(pred[entries])

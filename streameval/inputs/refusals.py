@@ -44,7 +44,7 @@ def why_no_class(value: Any, labels: Labels, argument: str) -> str:
 
 
 def why_no_score(value: Any, scale: Scale) -> str | None:
-    """None if it is one."""
+    """Why the value is not a valid score, or None if it is one."""
     if value is not None and not is_number(value):
         return f"{show(value)} is not a number"
     score = to_float(value)

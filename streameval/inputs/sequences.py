@@ -25,7 +25,7 @@ class Sequences(Ragged):
 
 @contextmanager
 def naming_sequences(sequences: Sequences) -> Iterator[None]:
-    """Meanwhile, a refusal of a token says in which sequence it is, and where."""
+    """Within this block, an error about a token names its sequence and its position there."""
     try:
         yield
     except InputError as error:
@@ -80,7 +80,7 @@ def to_values_or_sequences(value: Any, argument: str) -> Any:
 
 
 def after_failing(value: Any, argument: str, error: Exception) -> Any:
-    """What is no array may still be sequences. If it is neither, the refusal says why it is no array."""
+    """Try a value that failed to convert to an array as sequences; failing that, report the first error."""
     try:
         if (found := to_sequences(value, argument)) is not None:
             return found

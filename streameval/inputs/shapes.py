@@ -1,4 +1,4 @@
-"""What the shapes of a batch mean. Its values have no say in that."""
+"""What the shapes of a batch mean. This never depends on its values."""
 
 import math
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from streameval.state.entries import Array
 from streameval.state.keys import Column, Interner, Texts, compile_kernels, look_up, tighten
 
 _KERNEL_PAYS_FROM = 1024
-_DISTINCT = 2048  # Texts that a column is first given room for.
+_DISTINCT = 2048  # The initial capacity for a column's distinct strings.
 
 
 def from_objects(items: Sequence[Any]) -> Column:

@@ -34,7 +34,7 @@ def one_time(value: Any, name: str) -> int:
 
 
 def read_times(values: Values, container: Any) -> Array:
-    """What is no time becomes the lowest integer.
+    """Convert to microseconds. An invalid time becomes the lowest integer.
 
     Text without a zone means what its container would take it to: UTC in an array or column, and otherwise
     local time, like a naive `datetime`.

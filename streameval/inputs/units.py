@@ -14,7 +14,7 @@ from streameval.state.keys import Column, distinct
 
 @kernel("out")
 def hash_into(ids: Array, buckets: int, out: Array) -> None:
-    """The top of SplitMix64, so that ids with a pattern spread like any others."""
+    """Pick buckets by the high bits of SplitMix64, so that regular ids spread as evenly as random ones."""
     for row in range(min(len(ids), len(out))):
         mixed = uint64(ids[row]) + uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ (mixed >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -23,7 +23,7 @@ def hash_into(ids: Array, buckets: int, out: Array) -> None:
 
 
 def read_units(unit: Any) -> tuple[Array, Column | None]:
-    """An integer for each unit; and if some are no units, which matters only where their rows count, all."""
+    """An integer per unit. If some are invalid, also the units as given, to check those of counted rows."""
     given = to_integers(to_values(unit, "unit"))
     if not isinstance(given, Column):
         return given.astype(np.int64, copy=False), None

@@ -1,1 +1,1 @@
-"""Frameworks and engines, one a module. Each imports its library, which an extra of its name installs."""
+"""One module per framework or engine. Each imports its library, which the extra of that name installs."""

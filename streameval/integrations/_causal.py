@@ -5,11 +5,11 @@ from typing import Any
 
 from streameval.errors import InputError
 
-TOKEN_TYPES = 2  # BERT's table of token types has this many rows, and is no vocabulary.
+TOKEN_TYPES = 2  # BERT's table of token types has this many rows; it is not a vocabulary.
 
 
 def predicts_next_token(trainer: Any, labels: Any, outputs: Any) -> bool:
-    """Decided by the model's make and the batch's shapes, never by values. Raises where they do not tell."""
+    """Decide from the model's class and the batch's shapes, never from values. Raise if that is unclear."""
     is_multilabel = outputs.shape == labels.shape and not has_integers(outputs)
     if labels.ndim != 2 or labels.shape[1] == 1 or not has_integers(labels) or is_multilabel:
         return False

@@ -10,7 +10,7 @@ from streameval import errors
 from streameval.accumulators import Accumulator, from_bytes, merge_bytes, template_of
 
 Columns = str | Sequence[str]
-FAN_IN = 32  # States a merge: 1,000 partitions take two levels, and 100,000 take four.
+FAN_IN = 32  # States per merge task: 1,000 partitions take two levels, and 100,000 take four.
 # Such as "[0.1 0.9]", "[np.float32(0.1), np.float32(0.9)]" or "tensor([0.1, 0.9])".
 _PRINTED_SCORES = re.compile(
     r"(tensor\()?\[[\[\s]*(np\.\w+\()?-?\d[-+.e\d]*\)?[,\s]+(np\.|-?\d).*\]\)?", re.DOTALL
@@ -62,7 +62,7 @@ class PartitionJob:
 
 
 def _refuse_printed_scores(truth: Any, predictions: Any) -> None:
-    """Each would be learnt as a label, and none would be right. Ranges such as "[0.5, 1.0]" are labels."""
+    """Refuse arrays printed as text, which would count as wrong labels, unless the truth has ranges too."""
     predicted = _first_text(predictions)
     if _PRINTED_SCORES.fullmatch(predicted) and not _first_text(truth).startswith(("[", "(")):
         raise errors.InputError(
@@ -94,7 +94,7 @@ def merge_as_tree(nodes: Sequence[Any], merge_task: Callable[..., Any]) -> Any:
 
 @contextmanager
 def our_own_errors() -> Iterator[None]:
-    """Raise a worker's refusal as itself. Ray and Spark bury it in the text of their own errors."""
+    """Re-raise a worker's error with its own type. Ray and Spark bury it in the text of their errors."""
     try:
         yield
     except Exception as error:

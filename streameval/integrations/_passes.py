@@ -30,7 +30,7 @@ class LoaderPass:
 
     @lazy
     def masks(self) -> Sequence[Any]:
-        """For each step, which examples are no repeats. Empty if there are none to leave out."""
+        """For each step, a mask that is false on repeated examples. Empty if there are none."""
         if not self._is_training:
             return _shared_masks(self._loaders, self._steps)
         with suppress(ValueError):
@@ -53,7 +53,7 @@ class LoaderPass:
             if len(real) == 1 or rows in (len(real), len(real) * len(self._loaders)):
                 if not real.all():
                     real = _repeats.as_collated(self._loaders[0], batch_index, real)
-                    arguments["mask"] = _both(arguments.get("mask"), real.repeat(rows // len(real)))
+                    arguments["mask"] = _both_masks(arguments.get("mask"), real.repeat(rows // len(real)))
             elif not self._is_training:
                 raise InputError(
                     f"it has {rows} rows for a batch of {len(real)} examples, so the sampler's repeats"
@@ -92,7 +92,7 @@ def _shared_masks(loaders: Sequence[Any], steps: float) -> Sequence[Any]:
     each = [_repeats.batch_masks(loader) for loader in loaders]
     if len(loaders) == 1:
         return each[0]
-    # Repeats come in a loader's last batch. These tests go by sizes, so that all the ranks decide alike.
+    # Repeats come in a loader's last batch. Only sizes are compared here, so that all ranks decide alike.
     if not any(0 < len(masks) <= steps for masks in each):
         return ()
     sizes = {
@@ -107,8 +107,8 @@ def _shared_masks(loaders: Sequence[Any], steps: float) -> Sequence[Any]:
     return each[0]
 
 
-def _both(mask: Any, real: Any) -> Any:
-    """The step's own mask, and false for the examples that are not `real`."""
+def _both_masks(mask: Any, real: Any) -> Any:
+    """Combine the step's own mask with `real`, which is false on repeated examples."""
     if mask is None:
         return real
     mask = torch.atleast_1d(torch.as_tensor(mask))
@@ -116,7 +116,7 @@ def _both(mask: Any, real: Any) -> Any:
 
 
 def _order(sampler: Any) -> Any:
-    """What decides the sequence that a `DistributedSampler` deals out. The ranks must agree on it."""
+    """The values that fix a `DistributedSampler`'s order of examples. The ranks must agree on them."""
     if sampler is None or sampler.num_replicas < _world_size():
         return None
     wrapped = getattr(sampler.dataset, "_sampler", None)  # Lightning wraps other samplers as a dataset.

@@ -9,7 +9,7 @@ data = torch.utils.data
 
 
 def distributed_sampler(loader: Any, depth: int = 3) -> Any:
-    """The one that feeds a loader, through batch samplers and wrappers of the loader; or None."""
+    """Find the `DistributedSampler` behind a loader, its batch sampler or its wrappers, or return None."""
     if isinstance(loader, data.DistributedSampler):
         return loader
     if depth and not isinstance(loader, data.Dataset) and hasattr(loader, "__iter__"):
@@ -20,7 +20,7 @@ def distributed_sampler(loader: Any, depth: int = 3) -> Any:
 
 
 def batch_masks(loader: Any) -> Sequence[Any]:
-    """For each batch, which examples are no repeats, in the sampler's order. Empty if no rank has any."""
+    """For each batch, a mask in the sampler's order that is false on repeats. Empty if no rank has any."""
     sampler = distributed_sampler(loader)
     if sampler is None or sampler.total_size <= len(sampler.dataset):
         return ()
@@ -65,7 +65,7 @@ def as_collated(loader: Any, batch_index: int, real: Any) -> Any:
         )
     candidates = set(range(len(real)))
     for longer, shorter in zip(leaves(whole), leaves(without), strict=False):
-        # A part that is random, or has the examples on another axis, fits no row and says nothing.
+        # Ignore a tensor that matches no row: it is random, or has the examples on another axis.
         candidates = candidates & _added_rows(longer, shorter, len(real)) or candidates
     return real if int(real.int().argmin()) in candidates else torch.arange(len(real)) != max(candidates)
 
@@ -80,7 +80,7 @@ def leaves(batch: Any) -> Iterator[Any]:
 
 
 def _added_rows(longer: Any, shorter: Any, rows: int) -> set[int]:
-    """The rows of `longer` without which it is `shorter`, padding aside."""
+    """Each row whose removal would turn `longer` into `shorter`, ignoring padding."""
     if not (torch.is_tensor(longer) and torch.is_tensor(shorter)) or longer.ndim != shorter.ndim:
         return set()
     if longer.shape[:1] != (rows,) or len(shorter) != rows - 1:

@@ -19,7 +19,7 @@ def running_loop() -> FrameType | None:
 
 
 class Evaluation:
-    """One call of `Trainer.evaluation_loop`. Where `loop` is None, the caller is something else."""
+    """One call of `Trainer.evaluation_loop`. `loop` is its frame, or None outside a `Trainer`."""
 
     def __init__(self, loop: FrameType | None) -> None:
         names = {} if loop is None else loop.f_locals
@@ -76,7 +76,7 @@ class Evaluation:
         return labels.ravel(), outputs.reshape(labels.size, -1)
 
     def _repeats(self) -> int:
-        """How many examples at the end only fill the last batch of a stream that the ranks share out."""
+        """How many examples were repeated to fill the last batch of a sharded iterable dataset."""
         shard: Any = getattr(self._loader, "dataset", None)
         if type(shard).__name__ != "IterableDatasetShard" or shard.drop_last:
             return 0
@@ -114,7 +114,7 @@ class Evaluation:
 
 
 def _refuse_unordered(loader: Any) -> None:
-    """Accelerate cuts the batch that comes last down to the size of the dataset's last."""
+    """Refuse unordered batches: Accelerate trims whichever arrives last, as if it held the repeats."""
     if not getattr(loader, "in_order", True) and loader.num_workers > 1 and not hasattr(loader, "slice_fn"):
         is_cut = isinstance(loader.dataset, Sized) and len(loader.dataset) % loader.total_batch_size
         if is_cut and not loader._drop_last:

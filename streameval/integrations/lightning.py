@@ -117,7 +117,7 @@ class PooledMetrics(lightning.Callback):  # type: ignore[name-defined]
         _require_process_group(trainer)
         self._evaluation = [LoaderPass(self._template, *share, is_training=False) for share in shares]
         if any(running.needs_order for running in self._evaluation):
-            # Only its place tells a repeat from a real example. No batch has been handed out yet.
+            # Repeats are found by position, so restart the loaders in order. No batch has been used yet.
             for loader in loaders:
                 if not getattr(loader, "in_order", True):
                     loader.in_order, loader._iterator = True, None
@@ -135,7 +135,7 @@ class PooledMetrics(lightning.Callback):  # type: ignore[name-defined]
 
     def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
         finished, self._evaluation = self._evaluation, []
-        if trainer.sanity_checking:  # Its batches were fed only to find mistakes early.
+        if trainer.sanity_checking:  # The sanity check's batches were counted only to raise errors early.
             for running in finished:
                 running.pooled(running.counts)
             return
@@ -208,7 +208,7 @@ def _require_process_group(trainer: Any) -> None:
 
 
 class _Handover:
-    """Takes the totals from a rank to the process that started it, to which Lightning returns no callback."""
+    """Carries the totals from a rank back to its parent process; Lightning does not return callbacks."""
 
     def __init__(self) -> None:
         self._file, self.is_sender = Path(tempfile.gettempdir(), f"streameval-{uuid.uuid4().hex}"), False

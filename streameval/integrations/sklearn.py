@@ -18,7 +18,7 @@ _MOST_BINS = 2**28
 class Scorer:
     """Pass one as `scoring=`. `names` are flat names, and the classes are the estimator's.
 
-    As scikit-learn takes the greatest score for the best, a metric that is better low is negated and named
+    scikit-learn maximises scores, so a metric where lower is better is negated and named
     `neg_NAME`. The metrics of a confusion matrix are those of `predict`. The others are those of
     `predict_proba`, or of `decision_function` where there is none. Each is called once at most.
     """
@@ -50,7 +50,7 @@ class Scorer:
     def _accumulator(self, kind: type, labels: Any, scale: Any, rows: int) -> se.Accumulator[Any]:
         """`labels` is a list of classes, or the number of labels that a row may have at once."""
         names = [name for name in self.names if self._kinds[name] is kind]
-        bins = min(max(rows, 2), _MOST_BINS)  # One for each score keeps the curves exact.
+        bins = min(max(rows, 2), _MOST_BINS)  # One bin per score keeps the curves exact.
         if isinstance(labels, int):
             if kind is se.ConfusionMatrix:
                 return se.MultilabelConfusionMatrix(labels)

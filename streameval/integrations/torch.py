@@ -40,7 +40,7 @@ def all_merge(accumulator: Accumulator, group: Any = None) -> Accumulator:
 
 
 def all_gather_bytes(message: bytes, group: Any = None) -> list[bytes]:
-    """Every rank's message; all have one length."""
+    """Gather every rank's message. All messages must have the same length."""
     # The configuration reads like "cuda:nccl" or "cpu:gloo,cuda:nccl".
     devices = [pair.split(":")[0] for pair in torch.distributed.get_backend_config(group).split(",")]
     ours = torch.frombuffer(bytearray(message), dtype=torch.uint8).to(
