@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 else:
 
     class lazy:
-        """`cached_property` without the lock that Python 3.11 shares, and a fork may leave held."""
+        """Like `cached_property`, but without Python 3.11's shared lock, which a fork could leave held."""
 
         def __init__(self, function):
             self.function, self.__doc__ = function, function.__doc__

@@ -1,4 +1,4 @@
-"""The verbs, the one `update`, the wrappers, and the bytes: all that is the same for every kind."""
+"""What every kind shares: `update`, merging and the other methods, the wrappers, and the saved bytes."""
 
 from streameval.accumulators.base import Accumulator, from_bytes, load, merge, merge_bytes, template_of
 from streameval.accumulators.wrappers import Clustered, Collection, Grouped, Window

@@ -22,7 +22,7 @@ Cell = Any
 
 
 def split(batch: Any, argument: str, rows: int) -> list[Cell]:
-    """A cell for each entry of the first axis. A single value stands for all, unless it is a prediction."""
+    """A cell for each entry of the first axis. A single value is repeated, unless it is a prediction."""
     if batch is None and argument != "y_pred":
         return [None] * rows
     if library_of(batch) == "scipy" and (sparse := to_ragged(batch, argument)):
@@ -101,7 +101,7 @@ def _arrays(cells: Sequence[bytes]) -> Array:
 
 
 def form_of(cell: Cell) -> Any:
-    """Cells of one form can be stacked."""
+    """A key that is equal for cells that can be stacked into one batch."""
     if type(cell) is bytes:
         return cell[: cell.index(b";")]
     return (*cell, cell.get("width")) if type(cell) is dict else type(cell)

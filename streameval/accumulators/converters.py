@@ -25,7 +25,7 @@ class Converters(dict[type, Callable[[Any], Any]]):
 
     def __missing__(self, container: type) -> Callable[[Any], Any]:
         backend, converter = backend_for(container), converters.get(container)
-        if converter is None:  # `convert` has yet to meet it.
+        if converter is None:  # `convert` has not seen this type yet.
             return self._checked
         if self._takes_ragged or self._takes_sequences or hasattr(container, "columns"):
             converter = self._checked

@@ -1,4 +1,4 @@
-"""The changing state of an accumulator, and the one way in which it changes: all parts or none."""
+"""An accumulator's mutable state. Every change goes through here, and affects all parts or none."""
 
 import operator
 import threading
@@ -33,12 +33,12 @@ class Counts:
 
     def _start(self, parts: list[Part]) -> None:
         self._logs: Sequence[Log]
-        self._log_type: Any  # None says that new logs are needed.
+        self._log_type: Any  # None means that new logs are needed.
         self._parts, self._logs, self._log_type, self._used = parts, (), None, 0
 
     def _exclusively(self, change: Callable[..., Result], *arguments: Any) -> Result:
         with self._lock:
-            if self._is_changing:  # The lock is this thread's already.
+            if self._is_changing:  # This thread holds the lock already, so a signal handler is calling.
                 raise RuntimeError(REENTERED)
             try:
                 self._is_changing = True
@@ -57,13 +57,13 @@ class Counts:
             if stage is not None:
                 run_at_once(self._within_limits(stage, merging))
                 is_done = True
-        finally:  # Compacting also forgets the keys and the weights of rows that never came.
+        finally:  # Compacting also drops the keys and weight columns that a refused batch left behind.
             for at, part in enumerate(self._parts):
                 if not is_done or part.needs_compaction:
                     run_at_once(self._replacing(at, part.tidied() if is_done else part.compacted()))
 
     def _within_limits(self, stage: Stage, merging: bool) -> list[Operation]:
-        """The change's operations. A part that might pass a limit gives way to a checked copy."""
+        """The change's operations. A part that might exceed a limit is replaced by a checked copy."""
         staged = []
         for at, part in enumerate(self._parts):
             operations = stage(at, part)
@@ -81,13 +81,13 @@ class Counts:
         return lambda at, part: part.stage_log(logs[at], slice(start, stop), kinds[at][0].additions)
 
     def _tried(self, at: int, stage: Stage) -> Tally:
-        """What a change would add to a part, which stays as it is."""
+        """What a change would add to a part. The part itself is not changed."""
         trial = self._parts[at].blank()
         run_at_once(stage(at, trial))
         return trial.freeze().total()
 
     def _replacing(self, at: int, part: Part) -> list[Operation]:
-        """The logs, which are empty, cannot be kept: they number keys as the old part did."""
+        """Replace a part. The empty logs are dropped too, since they use the old part's key codes."""
         return [(self._parts.__setitem__, at, part), (setattr, self, "_log_type", None)]
 
     def _absorb(self, states: Sequence[Sequence[Tally]], merging: bool = True) -> None:
@@ -109,7 +109,7 @@ class Counts:
             if self._used and not self._is_changing:
                 self._exclusively(self._change, None)
             for at, part in enumerate(() if self._is_changing else self._parts):
-                if part.is_large and part.has_live_bins:  # So that its sum can take its place.
+                if part.is_large and part.has_live_bins:  # Settle it, so that its sum can replace it.
                     self._exclusively(run_at_once, self._replacing(at, part.settled()))
             found = list(map(freeze, self._parts))
             if self._used:  # A signal handler has interrupted a change, and must make none itself.
@@ -119,5 +119,5 @@ class Counts:
 
 
 def run_at_once(operations: list[Operation]) -> None:
-    # C calling C: signal handlers run only between bytecodes, so no interrupt can split a change.
+    # The loop and the calls are all C. Signal handlers run only between bytecodes, so none can split this.
     deque(starmap(operator.call, operations), maxlen=0)

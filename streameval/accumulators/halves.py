@@ -1,4 +1,4 @@
-"""Predictions and truths that come apart, judged by the rules of `update` as far as one half allows."""
+"""Checks predictions and truths that arrive separately, by those rules of `update` that need only one."""
 
 import math
 import time as clock
@@ -29,7 +29,7 @@ Samples = list[list[list[Any]]]  # For each part: some learnt labels, and some g
 
 
 class Halves:
-    """What a template makes of a prediction alone, or of a truth alone."""
+    """Checks a prediction alone, or a truth alone, against a template, and converts it to cells."""
 
     def __init__(self, template: Accumulator[Any]) -> None:
         self._trial, self._plan = template.empty_copy(), template._plan
@@ -56,7 +56,7 @@ class Halves:
     def prediction(
         self, y_pred: Any, sample_weight: Any, mask: Any, group: Any, unit: Any
     ) -> tuple[Cell, ...]:
-        """The same for one row that is in no batch. A service's usual row is spared the arrays."""
+        """The same for a single row. Plain scalars, which services usually pass, need no arrays."""
         are_plain = {type(sample_weight), type(mask), type(group), type(unit)} <= _PLAIN
         if are_plain and isinstance(y_pred, _SCALAR):
             self._check(y_pred, _options(sample_weight, mask, group, unit))
@@ -75,12 +75,12 @@ class Halves:
             except InputError as error:
                 errors.append(error)
         first = errors[0]
-        if first.argument == "y_true":  # The prediction stood in for it.
+        if first.argument == "y_true":  # The prediction was used as the truth, so the fault is its own.
             first = InputError(first.reason.partition(";")[0], "y_pred", first.position)
         raise next((error for error in errors if error.argument not in (None, "y_true")), first) from None
 
     def _stand_ins(self, y_pred: Any) -> Iterable[Any]:
-        """A truth of each shape that such predictions may have."""
+        """Placeholder truths, one of each shape that could go with these predictions."""
         itself = [] if self._declared else [y_pred]  # Where labels are learnt, it has their type.
         if isinstance(y_pred, _SCALAR):
             return *itself, self._label
@@ -122,12 +122,12 @@ def _options(sample_weight: Any, mask: Any, group: Any, unit: Any) -> dict[str, 
 
 
 def to_truth(y_true: Any) -> Cell:
-    """One row's."""
+    """The cell for one row's truth."""
     return _whole(to_cell(y_true))
 
 
 def _whole(cell: Cell) -> Cell:
-    """1, 1.0 and True are one label, and so one is no correction of another."""
+    """Normalise 1.0 and True to 1, so that sending another spelling does not count as a correction."""
     return key if type(cell) in (bool, float) and not isinstance(key := to_key(cell), NotALabel) else cell
 
 

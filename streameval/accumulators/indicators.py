@@ -60,7 +60,7 @@ class Indicators:
         return axis % len(shape) if axis is not None and -len(shape) <= axis < len(shape) else len(shape) - 1
 
     def _shape_of(self, values: Any, argument: str) -> Shape:
-        """With the labels last."""
+        """The shape, with the label axis last."""
         shape, axis = values.shape, self._kind.class_axis
         if isinstance(values, Ragged):
             shape = *shape, values.width or self._width

@@ -1,4 +1,4 @@
-"""What a kind of accumulator has to say about itself. Everything else is written once for all kinds."""
+"""The interface that each kind of accumulator implements. Everything else is shared by all kinds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ class Encoder(NamedTuple):
     """How one kind takes batches of one type and shape.
 
     `encode(truth, pred, log, at, extras)` writes each row's cell, or why it has none, from `at` on, and
-    returns the lowest. `explain(truth, pred, row, cell)` words the refusal of a row; without it, `encode`
+    returns the lowest. `explain(truth, pred, row, cell)` makes the error for a bad row; without it, `encode`
     raises by itself. `dense_counter()` gives a function of the truth and the prediction: the rows in each
     cell, or None if one is bad.
     """
@@ -80,5 +80,5 @@ class Kind(Plan, ABC):
         raise NotReducible
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
-        """Whether loaded tables, each sound by itself, could have come from the same rows."""
+        """Whether loaded tables, each valid by itself, could have come from the same rows."""
         return True

@@ -1,4 +1,4 @@
-"""Batches that are larger than the log: counted by the dense kernel, or a logful at a time on each thread."""
+"""Batches that are larger than the log: counted by the dense kernel, or in log-sized pieces on threads."""
 
 import time as clock
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def count_densely(
     counter: "Counter", encoding: Encoding, truth: Any, pred: Any, extras: Extras | None
 ) -> bool:
-    """False if a row is bad: the usual route then says which."""
+    """Count with the dense kernel. Returns False if a row is bad; the usual route then names it."""
     found = []
     for count in encoding.dense_counters:
         if (counts := count(truth, pred)) is None:
@@ -43,7 +43,7 @@ def add_counts(
     def stage(at: int, part: Part) -> list[Operation]:
         step, group, bucket = 0, 0, np.zeros(1, np.int64)
         if part.layout.leading_axes:
-            row, now = np.array([0 if counts[at].any() else SKIPPED]), clock.time()  # One stands for all.
+            row, now = np.array([0 if counts[at].any() else SKIPPED]), clock.time()  # One row for all.
             if (window := part.layout.steps) and extras and extras.times is not None:
                 step = steps_of(extras, (1,), row, window.length, now).item()
             elif window:
@@ -61,11 +61,11 @@ def add_counts(
 def count_in_shares(
     counter: "Counter", encoding: Encoding, truth: Any, pred: Any, extras: Extras | None
 ) -> None:
-    """Each thread counts apart, so that nothing has changed until all have finished."""
+    """Each thread counts into its own tables, so that nothing changes until all have finished."""
     entries = truth.shape[0]
     per_log = max(1, encoding.log_rows * entries // encoding.rows)
     count = partial(_count_share, counter, truth, pred, extras, per_log)
-    if counter._plan.in_order:  # Its rows are numbered, so no others may come between.
+    if counter._plan.in_order:  # Rows are numbered, so no other batch may come in between.
         with counter._lock:
             counter._exclusively(counter._change, None)
             counter._absorb([count(0, entries)], merging=False)
@@ -82,7 +82,7 @@ def _count_share(
         piece = truth[entries], pred[entries], extras and extras.piece(entries)
         try:
             encoding = encoding_for(owner._plan, *piece)
-            # A large image has one time, group and unit, although the batch has many.
+            # A single large image has one time, group and unit, so the dense kernel can count it.
             own = extras.piece(first) if extras and per_log == 1 and encoding.can_count else None
             if not (own and own.are_single and count_densely(share, encoding, *piece[:2], own)):
                 share._write(encoding, *piece)

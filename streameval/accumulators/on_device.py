@@ -14,7 +14,7 @@ from streameval.inputs.one_hot import NOT_ONE_HOT
 if TYPE_CHECKING:
     from streameval.accumulators.counter import Counter
 
-LEAST_ROWS_TO_COUNT = 2**15  # Fewer cross to the host sooner than the device can start counting.
+LEAST_ROWS_TO_COUNT = 2**15  # Below this, copying the rows to the host is faster than counting them here.
 
 
 def update(counter: "Counter", *arguments: Any) -> None:
@@ -26,7 +26,7 @@ def update(counter: "Counter", *arguments: Any) -> None:
                 raise NotReducible
             if not _count(counter, batch):
                 _reduce(counter, batch)
-        except (NotReducible, InputError):  # Only the batch as it came can word a refusal.
+        except (NotReducible, InputError):  # The error message needs the original batch.
             counter._update(**batch.fetch([], ARGUMENTS)[0])
         finally:
             batch.forget()
@@ -40,7 +40,7 @@ def _reduce(counter: "Counter", batch: DeviceBatch) -> None:
 
 
 def _count(counter: "Counter", batch: DeviceBatch) -> bool:
-    """Count on the device, if the rows are many and nothing tells them apart. Says whether it did."""
+    """Count a large unweighted batch of one time and group on the device. Returns whether it did."""
     plan, shape = counter._plan, batch.shape("y_true")
     keys = (batch.time, *(batch.group if isinstance(batch.group, tuple) else (batch.group,)))
     if math.prod(shape) < LEAST_ROWS_TO_COUNT or batch.sample_weight is not None or plan.in_order:

@@ -19,7 +19,7 @@ Read = Callable[[Any], Array]  # From some rows, with any class axis last, to wh
 Block = tuple[int, Any, Any]  # The number of its first row, the truth and the prediction.
 
 VIEWS = (np.ndarray.ravel, np.ascontiguousarray)  # Readers that copy nothing of a contiguous array.
-_MOST_JOINT_CELLS = 2**18  # They stay in the cache.
+_MOST_JOINT_CELLS = 2**18  # A table of this size still fits the CPU's cache.
 
 
 @functools.cache
@@ -46,7 +46,7 @@ class RowLoop:
         self._run_count: Any = None
 
     def _compile(self, *arguments: Any) -> Callable[..., int]:
-        """Both kernels at the first call, whatever its size. All later calls have the same types."""
+        """Compile both kernels at the first call, whatever its size. Later calls have the same types."""
         if self._cells:
             self._run_count = self._counting.entry(*arguments[:4], *[np.zeros(0, np.uint32)] * 2)
         self._run = self._encoding.entry(*arguments)
@@ -62,7 +62,7 @@ class RowLoop:
         return run(read_truth(truth), read_pred(pred), self._rule, self._settings, log.arrays, at)
 
     def encode_in_blocks(self, truth: Any, pred: Any, log: Log, at: int, _: Any) -> int:
-        # Not in the log itself: after an interrupt, other threads may go on writing for a while.
+        # Write to scratch arrays, not the log: after an interrupt, other threads may go on writing.
         own = tuple(np.empty_like(array[: self._rows]) for array in log.arrays)
 
         def encode(found: list[Block]) -> int:

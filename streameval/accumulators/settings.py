@@ -1,4 +1,4 @@
-"""Counts under other settings than they were made with: wider limits, more classes, or one member alone."""
+"""Converts counts to other settings: wider limits, more classes, or one member of a collection."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from streameval.state.tally import Tally, combine
 
 Settings = dict[str, Any]
 
-# A histogram can only become coarser, so the fewer bins serve both.
+# A histogram can only become coarser, so use the smaller number of bins.
 _LIMITS = {"max_groups": max, "max_labels": max, "max_bins": min}
 _CLASSES = ("labels", "names", "pos_label")
 
@@ -41,7 +41,7 @@ def digest(plan: Plan) -> str:
 
 
 def common_plan(first: Plan, second: Plan) -> Plan:
-    """The settings that the counts of both fit. Raises `MergeError` if there are none."""
+    """Settings that can hold the counts of both. Raises `MergeError` if there are none."""
     settings = _common(first, second)
     if settings is None:
         first.check_same(second)

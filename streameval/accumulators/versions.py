@@ -19,7 +19,7 @@ def can_merge(accumulator: Accumulator[Any]) -> bool:
 
 
 def rows_counted(accumulator: Accumulator[Any]) -> float:
-    """Those that a window has dropped included."""
+    """The number of rows, including those that a window has dropped."""
     return max(tally.rows for tally in accumulator._tallies())
 
 
@@ -33,7 +33,7 @@ def window_members(accumulator: Accumulator[Any]) -> list[str]:
 
 
 def common_template(accumulators: Sequence[Accumulator[Any]]) -> Accumulator[Any]:
-    """An empty accumulator that the counts of all fit. Raises `MergeError` if there is none."""
+    """An empty accumulator that can hold the counts of all. Raises `MergeError` if there is none."""
     return Accumulator._of(reduce(settings.common_plan, (each._plan for each in accumulators)))
 
 

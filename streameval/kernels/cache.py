@@ -35,7 +35,7 @@ def compile_cached(
         dispatcher = numba.njit(cache=True, **options)(function)
         folder = Path(dispatcher.stats.cache_path)
         files, seal = sorted(folder.glob(f"*_{variant}-*.nb[ic]")), folder / f"{variant}.seal"
-        # numba would run damaged machine code.
+        # Check the files against their checksum, since numba would run damaged machine code.
         if files and not (seal.exists() and seal.read_bytes() == _seal_of(files)):
             for file in files:
                 file.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ def spread(work: Callable[[int, int], Result], size: int, least: int) -> list[Re
                 outcome = work(size * share // shares, size * (share + 1) // shares), None
             except BaseException as error:
                 outcome = None, error
-            outcomes[share].put(outcome)  # Once: an interrupt that followed a result would never be read.
+            outcomes[share].put(outcome)  # Only once: a second outcome would never be read.
 
         for share in range(1, shares):
             _pool.jobs.put(partial(run, share))

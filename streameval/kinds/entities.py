@@ -136,7 +136,7 @@ def _find_tagged(
     cells: Array,
     tagged: Array,
 ) -> int:
-    """List the counted tokens that either side has tagged, and say how many; or give ~ a bad token."""
+    """List the counted tokens that either side has tagged, and return how many, or ~position of a bad one."""
     found = position = 0
     for sequence in range(len(cells)):
         first = position
@@ -325,7 +325,7 @@ class _EntitiesKind(Kind):
         )
 
     def _refusal(self, values: Any, token: int, argument: str) -> InputError:
-        if isinstance(values, device.Reduced):  # The batch is tried again on the host, which words it.
+        if isinstance(values, device.Reduced):  # The host retries the batch, and reports the error.
             return InputError("refused")
         tokens, at = tokens_of(values), place_of(token, offsets_of(values))
         if len(tokens.shape) == 1:

@@ -1,4 +1,4 @@
-"""Tables less the rows of some buckets."""
+"""Tables with some buckets left out, for the jackknife."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from streameval.state.layout import TableSpec
 
 
 class BucketedTable:
-    """`total` is the sum of `table` over its first axis, the bucket. What is left of it keeps its bins."""
+    """`total` is the sum of `table` over its first axis, the bucket. Leaving buckets out keeps its bins."""
 
     def __init__(self, spec: TableSpec, table: Entries, total: Entries) -> None:
         self._table, self._total = table, total.widened()
@@ -22,7 +22,7 @@ class BucketedTable:
             rows = self._table.rows_between(bucket, bucket + 1)
             for column, own in zip(values.T, self._table.values[rows].T, strict=True):
                 np.subtract.at(column, self._places[rows], own.astype(values.dtype, copy=False))
-        if self._total.weighted:  # Rounding may leave less than nothing, and infinite squares NaN.
+        if self._total.weighted:  # Rounding may give negative values, and infinite squares give NaN.
             np.fmax(values, 0, out=values)
         left = Entries(self._total.coords, values).take(values[:, 0] > 0)
         return left if left.size else Entries.empty(len(left.coords))

@@ -15,10 +15,10 @@ _NO_MAJOR = np.zeros(1, np.int64)
 
 
 class Column:
-    """Values of any type, as positions in `keys`. A `tight` column lists no key that no row has."""
+    """Dictionary-coded values: `codes` are positions in `keys`. If `tight`, every key occurs in some row."""
 
     __slots__ = ("codes", "keys", "shape", "tight")
-    dtype = np.dtype([("key", object)])  # No array has it.
+    dtype = np.dtype([("key", object)])  # A marker that equals no real array's dtype.
 
     def __init__(self, codes: Array, keys: Sequence[Any], tight: bool = True) -> None:
         self.codes, self.keys, self.shape, self.tight = codes, keys, codes.shape, tight
@@ -72,7 +72,7 @@ def tighten(codes: Array, count: int) -> tuple[Array, Array]:
 
 
 def translate(codes: Array, table: Array, first: int = 0) -> Array:
-    """`table[codes - first]`, several times sooner. Codes beyond either end get the last item."""
+    """`table[codes - first]`, several times faster. Codes beyond either end get the last item."""
     out = np.empty(codes.size, np.int64)
     kernels.translate(codes.ravel(), first, table, out)
     return out
@@ -80,7 +80,7 @@ def translate(codes: Array, table: Array, first: int = 0) -> Array:
 
 @functools.cache
 def compile_kernels() -> None:
-    """Which of them a batch needs depends on its values, so all are compiled before the first."""
+    """Compile all the key kernels up front, since which of them a batch needs depends on its values."""
     codes = Interner().number(_NO_MAJOR)
     kernels.extent(translate(tighten(codes, 1)[0], codes))
 
@@ -196,7 +196,7 @@ def kinds_of(keys: Sequence[Any]) -> set[Any]:
 
 
 def has_parts(key: Any, parts: int) -> bool:
-    """A key of one part is no tuple."""
+    """Whether the key has this many parts. A key of one part is not a tuple."""
     return len(key) == parts > 1 if type(key) is tuple else parts == 1
 
 

@@ -53,7 +53,7 @@ class Vantage(NamedTuple):
     provisional: bool = False  # Some rows are there only because their labels came early.
 
     def merged(self, other: "Vantage") -> "Vantage":
-        """The sum is complete only as far as both are."""
+        """A sum of counts is complete only up to the earlier of the two times."""
         nows = [own.now for own in (self, other) if own.now is not None]
         return Vantage(min(nows, default=None), self.provisional or other.provisional)
 
