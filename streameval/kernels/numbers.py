@@ -17,18 +17,25 @@ from streameval.kernels.compiler import (
 NOT_WHOLE = -(2**63)
 
 _LN_2 = math.log(2)
-_EXP_SERIES = tuple(1 / math.factorial(degree) for degree in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(degree) for degree in range(11, -1, -1))
 _LOG_SERIES = tuple(2 / degree for degree in range(19, 0, -2))
 _ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
+
+
+@in_any_order
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """For an even number of coefficients, the highest first. Two halves run side by side."""
+    odd, even = coefficients[0], coefficients[1]
+    for at in range(2, len(coefficients), 2):
+        odd, even = odd * (x * x) + coefficients[at], even * (x * x) + coefficients[at + 1]
+    return odd * x + even
 
 
 @in_any_order
 def exp(power: float) -> float:
     """For powers up to 0, within 1e-13 of it."""
     twos = np.rint(max(power, -709.0) * (1 / _LN_2))
-    rest, series = max(power, -709.0) - twos * _LN_2, 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
+    series = _polynomial(_EXP_SERIES, max(power, -709.0) - twos * _LN_2)
     return series * intrinsics.float_of((int64(twos) + 1023) << 52)
 
 
@@ -37,10 +44,8 @@ def ln(value: float) -> float:
     """For positive normal numbers, within 1e-15 of it."""
     twos = (intrinsics.bits_of(value) - _ROOT_HALF_BITS) >> 52
     near_one = intrinsics.float_of(intrinsics.bits_of(value) - (twos << 52))
-    ratio, series = (near_one - 1.0) / (near_one + 1.0), 0.0
-    for coefficient in _LOG_SERIES:
-        series = series * (ratio * ratio) + coefficient
-    return twos * _LN_2 + ratio * series
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    return twos * _LN_2 + ratio * _polynomial(_LOG_SERIES, ratio * ratio)
 
 
 @helper

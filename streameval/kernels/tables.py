@@ -1,9 +1,10 @@
 """Adding to the cells of a table, and finding the ones that have rows."""
 
-from streameval.kernels.compiler import Array, helper, intrinsics, kernel, uint64
+from streameval.kernels.compiler import Array, helper, in_any_order, intrinsics, kernel, uint64
 from streameval.kernels.rules import is_below
 
 _ITEMS_IN_CACHE = 2**16
+_FEW_CELLS = 4  # Row by row, each addition would wait for the last one, so each cell has a pass of its own.
 
 
 @helper
@@ -15,7 +16,7 @@ def _fetch_ahead(table: Array, cells: Array, row: int, width: int) -> None:
 @kernel("counts")
 def add_rows(cells: Array, counts: Array) -> None:
     """A cell outside the table, as a skipped row's is, adds nothing."""
-    if len(counts) <= 4:  # With so few cells, each addition would wait for the last one.
+    if len(counts) <= _FEW_CELLS:
         for cell in range(len(counts)):
             rows = 0
             for row in range(len(cells)):
@@ -28,9 +29,22 @@ def add_rows(cells: Array, counts: Array) -> None:
         counts[uint64(cells[row] * inside)] += inside  # No branch, which a random mask would mispredict.
 
 
+@in_any_order
+def _weigh(cell: int, cells: Array, weights: Array) -> tuple[float, float, float]:
+    rows = total = squares = 0.0
+    for row in range(len(cells)):
+        weight = weights[row] if cells[row] == cell else 0.0
+        rows, total, squares = rows + (cells[row] == cell), total + weight, squares + weight * weight
+    return rows, total, squares
+
+
 @kernel("values")
 def add_floats(cells: Array, weights: Array, sums: tuple[Array, ...], values: Array) -> None:
     """For a table with weights or sums. If it has only sums, `weights` is empty."""
+    if len(sums) == 0 and len(values) <= _FEW_CELLS:
+        for cell in range(len(values)):
+            intrinsics.add_to_row(values[cell], _weigh(cell, cells, weights), 1.0, (), 0)
+        return
     for row in range(len(cells)):
         _fetch_ahead(values, cells, row, values.shape[1])
         if is_below(cells[row], len(values)):

@@ -258,3 +258,15 @@ def test_what_a_publisher_takes_adds_up_to_the_whole(nesting, name, clock):
                 unpublished.take(taken)
                 assert (taken[-1], unpublished.peek().is_empty) == (peeked, True)
     assert se.merge(taken) == accumulator == alone
+
+
+def test_accumulators_with_the_same_settings_share_nothing_that_they_count():
+    def new(**settings):
+        return se.Grouped(se.ConfusionMatrix(threshold=0.5, **settings))
+
+    first, second, other = new(), new(), new(pos_label=0)
+    first.update([1, 1], [0.9, 0.8], group="a")
+    second.update([1, 0], [0.1, 0.8], group="b")
+    other.update([1, 1], [0.9, 0.8], group="a")
+    found = [{key: m.matrix.tolist() for key, m in own.compute().items()} for own in (first, second, other)]
+    assert found == [{"a": [[0, 0], [0, 2]]}, {"b": [[0, 1], [1, 0]]}, {"a": [[0, 0], [2, 0]]}]
