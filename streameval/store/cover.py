@@ -46,6 +46,6 @@ def _cover_with(fold: Fold | None, publishers: Mapping[str, Sequence[Key]], fold
         if len(increments) < last + 1 - first:
             cover.gaps.append(stem)
         extras = [key for key in own if key.role == PREVIEW and key.number > max(last, first - 1)]
-        extras += [key for key in own if key.role == HEARTBEAT]
+        extras += sorted(key for key in own if key.role == HEARTBEAT)[:1]  # Number 0 is the later one.
         cover.keys[stem] = chosen + increments + extras
     return cover

@@ -67,7 +67,9 @@ class Sender:
         if self.finished:
             return
         if self._number == number or not self._has_heartbeat:
-            self._ledger.put(self._heartbeat, self._record(None))
+            # Writing the first one again could hide that it had just been removed.
+            key = Key.of(self.stem, 0, HEARTBEAT) if self._has_heartbeat else self._first_heartbeat
+            self._ledger.put(key, self._record(None))
             self._has_heartbeat, self._last_write_at = True, time.time()
         try:
             if self._number != number:
@@ -87,7 +89,7 @@ class Sender:
         return self._announce and not self.finished
 
     @property
-    def _heartbeat(self) -> Key:
+    def _first_heartbeat(self) -> Key:
         return Key.of(self.stem, 1, HEARTBEAT)
 
     def _has_news(self) -> bool:
@@ -130,7 +132,7 @@ class Sender:
             if self._is_folded():
                 return self._restart()
         own = self._ledger.listing().publishers.get(self.stem, ())
-        kept = self._heartbeat, Key.of(self.stem, self._number, TOTAL)
+        kept = self._first_heartbeat, Key.of(self.stem, self._number, TOTAL)
         self._ledger.remove(key for key in own if key not in kept and key.number <= self._number)
         return None
 
@@ -143,10 +145,10 @@ class Sender:
         return is_folded
 
     def _check_keys(self) -> None:
-        """If our heartbeat has gone, we were taken for dead and folded, or keys were removed."""
+        """If our first heartbeat has gone, we were taken for dead and folded, or keys were removed."""
         if self._number and self._incremental and time.time() - self._last_write_at > LONG_ABSENCE:
             self._return_after_long_absence()
-        elif self._has_heartbeat and not self._ledger.has(self._heartbeat):
+        elif self._has_heartbeat and not self._ledger.has(self._first_heartbeat):
             if self._is_folded():
                 self._confirm()
                 self._restart()

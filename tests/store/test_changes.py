@@ -148,6 +148,22 @@ def test_a_running_publisher_restores_its_rows_and_says_so(store, caplog):
     assert [writer.restored for writer in store.writers("m")] == [True]
 
 
+def test_keys_that_are_removed_just_before_a_heartbeat_are_restored_too(store, monkeypatch):
+    matrix, put = se.ConfusionMatrix(), store._backend.put
+
+    def put_after_deletion(*arguments):
+        monkeypatch.undo()
+        store.delete("m")
+        put(*arguments)
+
+    with store.publish("m", matrix, every=NEVER) as publisher:
+        matrix.update("a", "a")
+        publisher.flush()
+        monkeypatch.setattr(store._backend, "put", put_after_deletion)
+        publisher.flush()
+    assert tally(store) == {"a": 1}
+
+
 def test_a_store_that_was_emptied_is_an_outage(store):
     publish_and_close(store, "a")
     assert tally(store) == {"a": 1}

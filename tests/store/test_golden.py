@@ -102,9 +102,9 @@ def test_records_are_written_as_the_protocol_says(store, clock):
     with store.publish("m", matrix := se.ConfusionMatrix(), every=NEVER) as publisher:
         publisher.flush()
         matrix.update("a", "a")
-    heartbeat, _, last = keys(store)
+    idle, heartbeat, _, last = keys(store)
     stem, record = last.partition(".")[0], [now, state, digest, now, True, 3600.0, True, False, b""]
-    assert (heartbeat, last) == (f"{stem}.0000000000001h", f"{stem}.0000000000002i")
+    assert [idle, heartbeat, last] == [f"{stem}.000000000000{end}" for end in ("0h", "1h", "2i")]
     assert fields("m.writers", heartbeat) == [publisher.id, now, b"", "", None, False, *record[5:]]
     assert fields("m.writers", last) == [publisher.id, *record]
 

@@ -140,6 +140,7 @@ def test_a_large_state_costs_its_writer_and_its_reader_only_what_is_new(store, c
             assert reader.read("m") == window
         assert max(sum(written), sum(reader._backend.fetched)) < size / 50
 
+        publisher.flush()
         written.clear()
         before = keys(store)
         publisher.flush()
