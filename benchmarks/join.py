@@ -17,6 +17,7 @@ import psycopg
 
 import streameval as se
 from benchmarks.harness import Contender, Gauge, Race, duration
+from streameval.join.databases import SQLITE_SETTINGS
 from tests.integrations import local
 
 BATCH, HELD, LONG_AGO = 1000, 200_000, 1.6e9
@@ -57,7 +58,7 @@ def bare_table(location: str) -> Iterator[tuple[Callable[..., None], Callable[[s
     with closing(
         sqlite3.connect(f"{location}-bare") if is_sqlite else psycopg.connect(location)
     ) as connection:
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -32768") * is_sqlite:
+        for setting in SQLITE_SETTINGS * is_sqlite:
             connection.execute(f"PRAGMA {setting}")
         connection.execute("CREATE TABLE bare (id TEXT PRIMARY KEY, time FLOAT8, score FLOAT8, label FLOAT8)")
 

@@ -24,11 +24,16 @@ def write(database: Database, settings: Settings, rows: Sequence[Prediction] | S
         # The last row of an id wins. Writers that all go in order of id cannot wait for each other in a
         # circle, as long as each changes the catalog after its rows.
         latest: dict[str, Any] = {row[0]: row for row in rows[start : start + step]}
-        upsert = _write_labels if len(rows[0]) == 2 else _write_predictions
+        in_order = [latest[key] for key in sorted(latest)]
         with database.transaction(settings.number, exclusive=False) as now:
-            upsert(database, settings, [latest[key] for key in sorted(latest)], now)
-            statement = "UPDATE streameval_joins SET widest = ? WHERE number = ? AND widest < ?"
-            database.run(statement, widest, settings.number, widest)
+            widest_so_far, *deleted = schema.fetch(database, settings, "widest, deleted_from, deleted_to")
+            if len(rows[0]) == 2:
+                _write_labels(database, settings, in_order, now)
+            else:
+                _write_predictions(database, settings, in_order, now, deleted)
+            if widest > widest_so_far:
+                statement = "UPDATE streameval_joins SET widest = ? WHERE number = ? AND widest < ?"
+                database.run(statement, widest, settings.number, widest)
 
 
 def _write_labels(database: Database, settings: Settings, labels: list[Label], now: int) -> None:
@@ -46,9 +51,8 @@ def _write_labels(database: Database, settings: Settings, labels: list[Label], n
 
 
 def _write_predictions(
-    database: Database, settings: Settings, predictions: list[Prediction], now: int
+    database: Database, settings: Settings, predictions: list[Prediction], now: int, deleted: list[Any]
 ) -> None:
-    deleted = schema.fetch(database, settings, "deleted_from, deleted_to")
     too_late = _too_late(database, settings, predictions, *deleted)
     # A known row keeps its time unless it is given another, so that a replay does not move it.
     new_time = "CASE WHEN excluded.timed = 1 OR old.time IS NULL THEN excluded.time ELSE old.time END"

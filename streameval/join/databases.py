@@ -19,6 +19,13 @@ PATIENCE = 60  # Seconds for which a transaction waits for its turn.
 
 _POSTGRES_URL = ("postgresql://", "postgres://")
 _SQLITE_HEADER = b"SQLite format 3\0"
+# By default SQLite copies its log to the file every 1,000 pages, which one batch of scattered ids fills.
+SQLITE_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "cache_size = -32768",
+    "wal_autocheckpoint = 16384",
+)
 
 
 class Database(ABC):
@@ -127,7 +134,7 @@ class Sqlite(Database):
         uri = f"{self._uri}?mode={'rwc' if self._create else 'rw'}"
         connection = sqlite3.connect(uri, 0, isolation_level=None, check_same_thread=False, uri=True)
         try:
-            for setting in "journal_mode = WAL", "synchronous = FULL", "cache_size = -32768":
+            for setting in SQLITE_SETTINGS:
                 connection.execute(f"PRAGMA {setting}")
         except sqlite3.Error:
             connection.close()
@@ -170,11 +177,14 @@ class Postgres(Database):
         return self._connection.execute(statement.replace("?", "%b"), parameters, binary=True)
 
     def insert(self, statement: str, rows: Sequence[tuple[Any, ...]], types: Sequence[str]) -> None:
-        arrays = ", ".join(f"?::{kind}[]" for kind in types)
-        self.run(
-            statement.replace("<rows>", f"SELECT * FROM unnest({arrays})"),
-            *map(list, zip(*rows, strict=True)),
-        )
+        """A column of one value, as a batch's times mostly are, is sent once. The first never is."""
+        sources: list[str] = []
+        parameters = []
+        for column, kind in zip(zip(*rows, strict=True), types, strict=True):
+            is_constant = bool(sources) and column.count(column[0]) == len(column)
+            sources.append(f"?::{kind}" if is_constant else f"unnest(?::{kind}[])")
+            parameters.append(column[0] if is_constant else list(column))
+        self.run(statement.replace("<rows>", f"SELECT {', '.join(sources)}"), *parameters)
 
     def id_list(self, ids: list[str]) -> Any:
         return ids
@@ -190,6 +200,5 @@ class Postgres(Database):
             self._connection = self._driver.connect(autocommit=True, prepare_threshold=None, **self._options)
             self._connection.execute(self._BEGIN)
         take = f"pg_advisory_xact_lock{'' if exclusive else '_shared'}({self._LOCK_SPACE}, {lock:d})"
-        return self.all(f"SELECT (extract(epoch FROM clock_timestamp()) * {SECOND})::bigint FROM {take}")[0][
-            0
-        ]
+        microseconds = f"(extract(epoch FROM clock_timestamp()) * {SECOND})::bigint"
+        return self.all(f"SELECT {microseconds} FROM {take}")[0][0]

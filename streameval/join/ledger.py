@@ -54,6 +54,7 @@ class _Row(NamedTuple):
     time: int
     prediction: bytes
     label: bytes | None
+    cohort: int | None
     outcome: int | None
     due: int | None
     block: int | None
@@ -124,7 +125,7 @@ class JoinCounts:
 
     def _rows(self, condition: str, *parameters: Any) -> list[_Row]:
         marks = f"{self._due}, {self._block}, {self._counted}"
-        columns = f"id, arrived, time, prediction, label, outcome, {marks}"
+        columns = f"id, arrived, time, prediction, label, cohort, outcome, {marks}"
         query = f"SELECT {columns} FROM {self._settings.rows} WHERE {condition}"
         return list(map(_Row._make, self._database.all(query, *parameters)))
 
@@ -209,8 +210,8 @@ class JoinCounts:
             if not self._provisional and outcome != row.outcome:
                 outcomes[outcome] += 1
                 outcomes[row.outcome] -= 1
-            alike[block, refusal, cohort, outcome].append(row.id)
-        for (block, refusal, cohort, outcome), ids in alike.items():
+            alike[block, refusal, cohort, cohort != row.cohort, outcome].append(row.id)
+        for (block, refusal, cohort, changes_cohort, outcome), ids in alike.items():
             changes = (
                 f"{self._due} = NULL, {self._block} = ?, refusal = ?,"
                 f" {self._counted} = CASE WHEN {block is not None} THEN coalesce(label, ?) END"
@@ -218,8 +219,11 @@ class JoinCounts:
             parameters = [block, refusal, settings.default]
             if not self._provisional:
                 matures = f"time + {settings.wait:d}" if cohort is None else "NULL"
-                changes += f", cohort = ?, outcome = ?, matures = {matures}"
-                parameters += [cohort, outcome]
+                changes += f", outcome = ?, matures = {matures}"
+                parameters.append(outcome)
+                if changes_cohort:  # SQLite rewrites a page of its index even for the same value.
+                    changes += ", cohort = ?"
+                    parameters.append(cohort)
                 if outcome == UNLABELLED and block is not None:  # It has taken the default.
                     changes += f", provisional_due = {self.moment:d}"
             statement = f"UPDATE {settings.rows} SET {changes} WHERE {database.id_is_among}"
