@@ -102,6 +102,7 @@ class Counter(Counts):
                     self._used + encoding.rows > self._capacity
                     or encoding.log_type is not self._log_type
                     or (encoding.uses_clock and not self._step_start <= clock.time() < self._step_end)
+                    or (encoding.may_be_ragged and any(log.has_many_ragged for log in self._logs))
                 ):
                     self._open_logs(encoding)
                 logs, start = self._logs, self._used

@@ -74,6 +74,7 @@ class Encoding:
         self.encodes = tuple(enumerate(map(self._padded, self.encoders)))
         self.weighted, self.timed = extras.weights is not None, extras.times is not None
         self.uses_clock = plan.timed and not self.timed
+        self.may_be_ragged = any(kind.takes_ragged or kind.takes_sequences for kind, _ in plan.parts)
         shapes = self._shapes_of_rows(truth)
         self.entries = max((shape[0] for shape in shapes), default=0)
         self.has_sequences = tuple(math.prod(shape[1:]) > 1 for shape in shapes)

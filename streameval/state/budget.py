@@ -1,4 +1,4 @@
-"""The histograms of many groups share a budget of bins, so that a grouping's size levels off."""
+"""The histograms of all groups and steps share a budget of bins, so that a state's size levels off."""
 
 import numpy as np
 
@@ -14,12 +14,11 @@ def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries
     count even after they expire. Either way, a limit can only fall as rows arrive, in whatever order.
     """
     window, budget = layout.steps, spec.shared_bins // (spec.shape[0] or 1)
-    if not (layout.max_groups and rows.size):
+    if not ((layout.max_groups or window) and rows.size):
         return spec.max_bins
     if window and not window.by_group:
-        steps, groups = rows.coords[:2]
-        first = starts_of_runs(steps, groups).nonzero()[0]
-        pools, demands = steps[first], np.add.reduceat(rows.rows, first)
+        first = starts_of_runs(*rows.coords[: 1 + bool(layout.max_groups)]).nonzero()[0]
+        pools, demands = rows.coords[0][first], np.add.reduceat(rows.rows, first)
         budget, histograms = budget // window.kept, 2
     else:
         groups = np.concatenate([rows.coords[bool(window)], expired.coords[0]])

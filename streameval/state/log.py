@@ -9,6 +9,7 @@ from streameval.state.keys import KeyIndex, power_of_two
 from streameval.state.layout import Layout
 
 _SPARE_ROWS = 8  # Kernels may read a whole word where less is left.
+_MOST_RAGGED = 2**17  # Cells. A few long rows may add to millions.
 
 
 class LogType(NamedTuple):
@@ -38,7 +39,7 @@ class Log:
         self.groups = np.empty(capacity, np.int64) if layout.max_groups else None
         self.buckets = np.empty(capacity, np.int64) if layout.buckets else None
         self.has_sequences = False  # Whether several rows came in one entry of the truth, such as an image.
-        self.ragged: list[tuple[int, Any]] = []
+        self.ragged: list[tuple[int, Any, int]] = []  # Each batch's row, its columns, and the cells so far.
         self.side = 2  # With learnt labels, the length of each axis of the table.
 
     def fit_labels(self, rows: int) -> int:
@@ -54,11 +55,15 @@ class Log:
         """For the batch at `at`: a column for each cell that it adds to, with the batch's row first."""
         while self.ragged and self.ragged[-1][0] >= at:  # Those were refused, or have been added up.
             self.ragged.pop()
-        self.ragged.append((at, columns))
+        self.ragged.append((at, columns, columns.shape[1] + (self.ragged[-1][2] if self.ragged else 0)))
+
+    @property
+    def has_many_ragged(self) -> bool:
+        return bool(self.ragged) and self.ragged[-1][2] > _MOST_RAGGED
 
     def ragged_in(self, rows: slice) -> Array:
         """What was kept for these rows, which are now numbered from 0."""
-        batches = [(at - rows.start, own) for at, own in self.ragged if rows.start <= at < rows.stop]
+        batches = [(at - rows.start, own) for at, own, _ in self.ragged if rows.start <= at < rows.stop]
         joined = np.concatenate([own for _, own in batches], axis=1)
         if len(batches) > 1 or batches[0][0]:
             joined[0] += np.repeat([at for at, _ in batches], [own.shape[1] for _, own in batches])

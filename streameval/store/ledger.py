@@ -5,7 +5,7 @@ docs/store-protocol.md says why each step is safe.
 
 import random
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os.path import splitext
@@ -154,9 +154,10 @@ class Ledger:
         if kept := self._kept:
             known |= {key: kept[key][1] for key in keys if key in kept and kept[key][0] == times[key]}
         wanted, damaged = [key for key in keys if key not in known], []
-        for key, value in zip(wanted, self.backend.get(folder, wanted) if wanted else (), strict=True):
+        values = deque(self.backend.get(folder, wanted) if wanted else ())
+        for key in wanted:
             try:
-                if value is not None:
+                if (value := values.popleft()) is not None:  # Freed as it is decoded, or all are held twice.
                     known[key] = decode(value, key)
             except (ValueError, TypeError, LookupError) as error:
                 damaged.append(f"{unquote(owner_of(key.partition('.')[0]))!r} ({error})")

@@ -1,7 +1,11 @@
 """Each limit is refused by name; below it, memory follows what has been counted."""
 
 import functools
+import os
+import subprocess
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +107,11 @@ def test_five_thousand_labels_are_ordinary():
     truth = [{row, 4999} for row in range(4000)]
     m = counted(se.MultilabelConfusionMatrix(5000), truth, [{4999}] * 4000).compute()
     assert (m.recall(average="micro"), m.precision(label=4999), m.hamming_loss()) == (0.5, 1, 1 / 5000)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on address space")
+def test_large_jobs_under_a_cap_on_memory():
+    environment = os.environ | {"STREAMEVAL_THREADS": "1"}  # A thread's stack and heap count against the cap.
+    subprocess.run(
+        [sys.executable, "-m", "tests.capped"], cwd=Path(__file__).parents[2], env=environment, check=True
+    )

@@ -290,3 +290,11 @@ def test_a_full_disk(tmp_path):
         timeout=120,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_counts_that_are_too_large_for_redis_are_refused_by_name(request):
+    store = open_store(request, "redis")
+    store.write("m", rows_of("kept"), writer=0)
+    with pytest.raises(OSError, match="at most 512 MB in one key"):
+        store._backend.put("m.writers", *keys(store), bytes(2**29 + 1))
+    assert tally(store) == {"kept": 1}

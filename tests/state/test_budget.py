@@ -73,14 +73,15 @@ def test_more_bins_raise_the_budget():
         )
 
 
-@pytest.mark.parametrize("name", ["groups", "window of groups", "groups of windows"])
+@pytest.mark.parametrize("name", ["groups", "window", "window of groups", "groups of windows"])
 def test_order_and_sharding_do_not_matter(name, monkeypatch):
     monkeypatch.setattr(curves, "_BINS_IN_A_GROUPING", 20_000)
     template, rows = NESTINGS[name](se.Curves()), rows_of(100_000, steps=10, groups=30)
     rows["group"] = rows["group"] ** 2 // 30  # Of many sizes.
     if not template.windowed:
         del rows["time"]
-    whole, order = in_batches(template.copy(), rows, [slice(None)]), np.argsort(rows["group"])
+    order = np.argsort(rows["group"] if "group" in name else rows.pop("group"))
+    whole = in_batches(template.copy(), rows, [slice(None)])
     assert len(whole.to_bytes()) < 2 * 20_000 * 18
     workers = [in_batches(template.copy(), rows, [order[own]]) for own in uneven_batches(len(order), 5, 0)]
     assert whole == se.merge(workers) == sum(workers[::-1], template)

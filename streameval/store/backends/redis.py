@@ -10,6 +10,7 @@ from streameval.errors import require
 from streameval.store.backends.urls import parsing, reaching, without_secrets
 
 SCHEMES = ("redis", "rediss", "unix", "redis+cluster", "rediss+cluster")
+LARGEST_VALUE = 2**29  # Bytes. Past it Redis drops the connection, which would pass for an outage.
 
 
 class Redis:
@@ -54,6 +55,11 @@ class Redis:
             return self._connect().hmget(self._hashes(folder)[0], keys) if keys else []
 
     def put(self, folder: str, key: str, value: bytes) -> None:
+        if len(value) > LARGEST_VALUE:
+            raise OSError(
+                f"these counts take {len(value) / 2**20:,.0f} MB, and Redis at {self.location} takes at most"
+                f" {LARGEST_VALUE // 2**20} MB in one key: use a folder or an object store"
+            )
         values, times = self._hashes(folder)
         with reaching(self.location), self._connect().pipeline(transaction=False) as steps:
             seconds, microseconds = self._connect().time()
