@@ -76,7 +76,8 @@ def float_type_for(stored_as: Any) -> Any:
 @intrinsic
 def as_float(_: Any, value: Any) -> Any:
     """See `widened`."""
-    return float_type_for(value)(value), lambda _, builder, __, arguments: widened(builder, *arguments, value)
+    result = float_type_for(value)
+    return result(value), lambda _, builder, __, arguments: widened(builder, arguments[0], value)
 
 
 @intrinsic

@@ -137,7 +137,7 @@ def positions_in(ordered: Sequence[Array], cells: Sequence[Array]) -> Array:
 def _is_nearly_sorted(values: Array) -> bool:
     """Whether nearly all lie in a few runs. The stable sort merges those, and is slow on all else."""
     falls = values[1 : len(values) - len(values) // 32] < values[: -1 - len(values) // 32]
-    return np.count_nonzero(falls) < 8
+    return int(np.count_nonzero(falls)) < 8
 
 
 def _order_of(rank: Array, space: int) -> Array:
