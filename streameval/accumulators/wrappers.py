@@ -1,6 +1,6 @@
 """Accumulators that wrap others, using them as templates."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from datetime import timedelta
 from numbers import Integral
 from typing import Any
@@ -14,6 +14,7 @@ from streameval.durations import to_microseconds, to_text
 from streameval.errors import show
 from streameval.snapshots import CollectionSnapshot, GroupedSnapshot
 from streameval.state.layout import Steps
+from streameval.state.tally import only_groups
 
 MAX_STEPS = 100_000
 MAX_DEPTH = 8
@@ -31,6 +32,11 @@ class Wrapper(Accumulator[Result]):
     def member(self, path: str) -> Any:
         """A copy of one member of a `Collection`, such as "a" or "a/b", in the wrappers around it."""
         return Accumulator._of(*member(self._plan, self._tallies(), path))
+
+    def _only_groups(self, wanted: Callable[[Any], bool]) -> Any:
+        """A copy with only the groups whose keys are wanted. Every member must be grouped."""
+        parts = zip(self._plan.parts, self._tallies(), strict=True)
+        return self._of(self._plan, [only_groups(layout, tally, wanted) for (_, layout), tally in parts])
 
     def _with_members(self, **members: Accumulator[Any]) -> Any:
         """The reverse of `member`: this collection, from members that were counted apart."""

@@ -13,16 +13,19 @@ from werkzeug.exceptions import HTTPException
 from streameval.cli import page
 from streameval.cli.failures import shortened
 from streameval.cli.json_text import to_document, to_json
+from streameval.cli.page import views
+from streameval.cli.page.address import Address
 from streameval.cli.store import inventory
 from streameval.integrations._findings import Analyst
 from streameval.integrations._poller import Poll, Poller, Reading
 from streameval.integrations.prometheus import store_families
 
+PAGE_PATIENCE = 0.5  # Seconds to wait for alarms. If they take longer, a refresh brings them.
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:;"
-        " base-uri 'none'; form-action 'none'"
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self' 'unsafe-inline';"
+        " img-src data:; base-uri 'none'; form-action 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
 }
@@ -47,8 +50,9 @@ class _Rendered:
 
 def create_site(poller: Poller, max_series: int, hosts: Sequence[str] | None) -> Flask:
     """`hosts` are the only host names to answer to, or None for any."""
-    site, location = Flask(__name__), poller.store.location
-    pages = _Rendered(lambda poll, name: page.render(location, poll, name))
+    site, location = Flask(page.__name__), poller.store.location
+    site.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    site.jinja_env.globals |= views.TEMPLATE_GLOBALS
     documents = _Rendered(lambda poll, name: to_json(_document(location, poll, name)))
     analyst = Analyst()
     exposition = _Rendered(lambda poll, _: _exposition(store_families(poll, max_series, analyst)))
@@ -70,10 +74,9 @@ def create_site(poller: Poller, max_series: int, hosts: Sequence[str] | None) ->
 
     @site.get("/")
     def show_page() -> Response:
-        poll, name = poller.latest(), request.args.get("name")
-        if name is not None and name not in poll.readings:  # Still a live page: the name may yet come.
-            return Response(page.render(location, poll, name), 404)
-        return Response(pages(poll, name))
+        poll = poller.latest()
+        findings = analyst.latest(poll.readings, PAGE_PATIENCE)
+        return Response(*views.render(location, poll, findings, Address(request.args)))
 
     @site.get("/json")
     def show_json() -> Response:

@@ -27,6 +27,8 @@ def is_store(source: str) -> bool:
 
 
 def open_store(source: str) -> "se.Store":
+    if not is_store(source) and not os.path.exists(source):
+        raise Failure(f"the folder {source} does not exist")
     if not is_store(source):
         raise Failure(f"{source} is not a store: give a folder or a URL")
     return se.Store(source)

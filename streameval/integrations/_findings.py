@@ -22,9 +22,13 @@ class Findings(NamedTuple):
     """By flat name, except `worst`, which is by the prefix of a grouped member."""
 
     time: float
-    open_alarms: Mapping[str, Sequence[Change]]
+    alarms: Mapping[str, Sequence[Change]]
     intervals: Mapping[str, Interval]
     worst: Mapping[str, Sequence[Any]]
+
+    @property
+    def open_alarms(self) -> dict[str, list[Change]]:
+        return {name: [one for one in found if one.ended is None] for name, found in self.alarms.items()}
 
 
 def watched_names(snapshot: Snapshot) -> list[str]:
@@ -51,7 +55,10 @@ class Analyst:
         self._readings: Mapping[str, _poller.Reading] = {}
         self._found: dict[str, Findings] = {}
 
-    def latest(self, readings: Mapping[str, _poller.Reading]) -> Mapping[str, Findings]:
+    def latest(
+        self, readings: Mapping[str, _poller.Reading], patience: float | None = None
+    ) -> Mapping[str, Findings]:
+        """Waits for the findings of these readings, but only so many seconds; then gives the last ones."""
         with self._lock:
             is_due = readings is not self._readings and time.monotonic() >= self._resting_until
             if is_due and not self._worker.is_alive():
@@ -59,7 +66,7 @@ class Analyst:
                 self._worker = threading.Thread(target=self._refresh, name="streameval-analyst", daemon=True)
                 self._worker.start()
             worker, started = self._worker, self._started
-        worker.join(started + _poller.PATIENCE - time.monotonic())
+        worker.join(started + (patience or _poller.PATIENCE) - time.monotonic())
         return self._found
 
     def _refresh(self) -> None:
@@ -85,7 +92,7 @@ def _findings(accumulator: Any, snapshot: Snapshot) -> Findings:
     for prefix, steps in series_by_prefix(accumulator).items() if accumulator.windowed else ():
         for name in watched_names(steps[-1]):
             with _excused(f"the alarms of {prefix}{name}"):
-                alarms[prefix + name] = [change for change in steps.changes(name) if change.ended is None]
+                alarms[prefix + name] = steps.changes(name)
     for name in watched_names(snapshot):
         with _excused(f"the interval of {name}"):
             if snapshot.describe(name).has_interval:

@@ -35,6 +35,8 @@ class Reading(NamedTuple):
     versions: Sequence[Version] = ()  # The last is the one that was read.
     remarks: Sequence[str] = ()
     status: Status | None = None  # Of a join.
+    read_version: Callable[[str], Any] | None = None  # From the same keys, for a version's id.
+    span: Any = None  # How much of each window the snapshot has.
 
 
 class Poll(NamedTuple):
@@ -56,7 +58,7 @@ def checked_span(span: Any) -> Any:
 
 
 def reading_of(accumulator: Accumulator[Any], span: Any) -> Reading:
-    return Reading(accumulator, accumulator.compute(span if accumulator.windowed else None))
+    return Reading(accumulator, accumulator.compute(span if accumulator.windowed else None), span=span)
 
 
 class Poller:
@@ -124,7 +126,12 @@ class Poller:
                 return None if self._name is None else Reading(error="nothing has been written to it")
             writers = catalog.writers
             reading = reading_of(catalog.read("latest"), self._span)
-            return reading._replace(writers=writers, versions=catalog.versions, remarks=catalog.remarks())
+            return reading._replace(
+                writers=writers,
+                versions=catalog.versions,
+                remarks=catalog.remarks(),
+                read_version=catalog.read,
+            )
         except Exception as error:
             if isinstance(error, OSError):
                 self._names()  # If the whole store is gone, do not wait for each name to time out.

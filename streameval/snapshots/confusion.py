@@ -154,12 +154,15 @@ class ConfusionSnapshot(PerClassSnapshot):
             raise ValueError(f"normalize by 'true', 'pred' or 'all', not {by!r}")
         return frozen(divide(self.matrix, wholes[by]))
 
-    def most_confused(self, n: int = 10) -> list[Confusion]:
-        """The `n` commonest mistakes, commonest first."""
+    def most_confused(self, n: int = 10, *, label: Label | None = None) -> list[Confusion]:
+        """The `n` commonest mistakes, commonest first; with `label`, those that miss or predict it."""
         if n < 0:
             raise ValueError(f"n must be 0 or more, not {n}")
         truth, pred, weight = self._listed_cells()
         wrong = np.flatnonzero((truth != pred) & (weight > 0))
+        if label is not None:
+            own = self._listed == self._position(label)
+            wrong = wrong[own[truth[wrong]] | own[pred[wrong]]]
         if 0 < n < len(wrong):  # Sorting all the mistakes of a vocabulary would be most of its report.
             wrong = wrong[weight[wrong] >= np.partition(weight[wrong], -n)[-n]]
         top = wrong[np.argsort(-weight[wrong], kind="stable")[:n]]

@@ -145,6 +145,16 @@ def drop_unused_keys(layout: Layout, tally: Tally) -> Tally:
     return Tally(tally.tables, labels, groups, columns, tally.expired, tally.has_sequences)
 
 
+def only_groups(layout: Layout, tally: Tally, wanted: Callable[[Any], bool]) -> Tally:
+    """Without the other groups. Their learnt labels stay, as they do in one group's snapshot."""
+    kept, axis = np.array([wanted(key) for key in tally.groups], bool), int(layout.steps is not None)
+    tally = tally._replace(tables=tuple(table.take(kept[table.coords[axis]]) for table in tally.tables))
+    if layout.steps and layout.steps.by_group:
+        tally = tally._replace(expired=tally.expired.take(kept[tally.expired.coords[0]]))
+    groups, codes = _kept(tally.groups, kept)
+    return _recode(layout, tally, None, codes)._replace(groups=groups)
+
+
 def _kept(keys: Sequence[Any], used: Array) -> tuple[Sequence[Any], Array | None]:
     positions = used.nonzero()[0].tolist()
     moved = positions and positions[-1] >= len(positions)

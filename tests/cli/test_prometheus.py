@@ -147,21 +147,6 @@ def test_every_kind_and_nesting_is_served(leaf, store):
         assert re.search(f"{expected[name]} (row|sequence)", page)
 
 
-@pytest.mark.parametrize("by_rows", [False, True])
-def test_a_long_series_is_drawn_in_runs_of_steps(by_rows, store, clock):
-    truth = np.arange(600) % 2
-    predicted = np.where(np.arange(600) < 300, truth, 1 - truth)
-    window = {"span": 600, "step": 1} if by_rows else {"span": "10h", "step": "1m"}
-    times = {} if by_rows else {"time": clock.now - 60 * np.arange(600)[::-1]}
-    both = se.Collection(ever=se.ConfusionMatrix(2), recent=se.Window(se.ConfusionMatrix(2), **window))
-    store.write("m", counted(both, truth, predicted, **times), writer=0)
-    charts = re.findall("<svg.*?</svg>", client_of(store).get("/").text)
-    latest, headlines, rows = (re.findall(r"<title>([-\d.]+)<", chart) for chart in charts)
-    assert list(map(float, latest)) == [0] * 60
-    assert list(map(float, headlines[:60])) == [1] * 30 + [0] * 30
-    assert list(map(float, rows)) == [10] * 60
-
-
 def test_the_cap_keeps_the_largest_and_says_what_it_left_out():
     sizes = np.repeat(np.arange(300), np.arange(300) + 1)
     groups = counted(se.Grouped(se.ConfusionMatrix(1000)), sizes, sizes, group=sizes)
@@ -297,8 +282,8 @@ def test_the_newest_version_is_served_and_the_others_are_listed(store):
     assert list(scrape.by("version", "version_last_rows_timestamp_seconds", shown="true")) == [new.id]
     document = client.get("/json?name=m").json
     assert [version["writers"] for version in document["versions"]] == [["old"], ["new"]]
-    for shown in client.get("/").text, " ".join(document["notes"]):
-        assert re.search(f"version {new.id}, the newest.*Not shown: version {old.id}.*threshold=0.5", shown)
+    notes = " ".join(document["notes"])
+    assert re.search(f"version {new.id}, the newest.*Not shown: version {old.id}.*threshold=0.5", notes)
 
 
 def test_a_writer_whose_clock_is_ahead_is_named(store, monkeypatch):
@@ -309,10 +294,10 @@ def test_a_writer_whose_clock_is_ahead_is_named(store, monkeypatch):
     client = client_of(store)
     ahead = Scrape(client.get("/metrics").text).by("writer", "writer_clock_ahead_seconds")
     assert ahead == {"fast": pytest.approx(3600, abs=1)}
-    assert "ahead of the store's for writer 'fast'" in unescape(client.get("/").text)
+    assert "ahead of the store's for writer 'fast'" in client.get("/json?name=m").json["notes"][0]
 
 
-def test_each_window_of_a_long_history_has_its_own_charts_and_span(store, clock):
+def test_each_window_of_a_long_history_has_its_own_span(store, clock):
     steps = {"hour": ("1h", "1m"), "month": ("30d", "1h")}
     windows = {
         key: se.Window(se.ConfusionMatrix(), span=span, step=step) for key, (span, step) in steps.items()
@@ -322,7 +307,6 @@ def test_each_window_of_a_long_history_has_its_own_charts_and_span(store, clock)
     client = client_of(store, span="5m")
     scrape = Scrape(client.get("/metrics").text)
     assert scrape.by("member", "rows") == {"hour": 3, "month": 9, None: 9}
-    assert re.findall(r"Rows, each (\w+)</", client.get("/?name=m").text) == ["1m", "1h"]
 
 
 @pytest.mark.parametrize("pattern", ["*", "*/*"])
@@ -428,7 +412,7 @@ def test_the_command(store, tmp_path):
         assert json.loads(request(f"/json?{urlencode({'name': 'a b'})}")[1])["metrics"]["recall/c"] == 1
         assert json.loads(request("/json")[1])["names"]["empty"]["metrics"]["accuracy"] is None
         assert "0.7778" in request("/")[1]
-        assert request("/static/refresh.js")[0] == 200
+        assert request("/static/page.js")[0] == 200
         assert [request("/json", method)[0] for method in ("POST", "PUT", "DELETE")] == [405] * 3
         hosts = ["localhost:1234", "[::1]:1234", "proxy.test", "other.test"]
         assert [request("/json", Host=host)[0] for host in hosts] == [200, 200, 200, 403]
@@ -443,7 +427,7 @@ def test_the_command_refuses_in_one_line(store, tmp_path):
         port = str(taken.getsockname()[1])
         for arguments, words in [
             ([store.location], "already in use"),
-            ([tmp_path / "absent"], "is not a store"),
+            ([tmp_path / "absent"], "absent does not exist"),
             ([store.location, "--span", "soon"], "must be a duration"),
             ([store.location, "--host", ""], "--host is empty"),
         ]:

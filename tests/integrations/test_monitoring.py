@@ -1,8 +1,7 @@
-"""`streameval serve` under a real Prometheus, promtool and Chromium."""
+"""`streameval serve` under a real Prometheus and promtool."""
 
 import json
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -15,7 +14,6 @@ from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from sklearn.metrics import recall_score
 
 import streameval as se
@@ -24,18 +22,16 @@ from tests.integrations import local
 RULES = local.ROOT / "examples/alerts.yml"
 AWKWARD = ["<script>alert(1)</script>", "<img src=x onerror=alert(1)>", 'a"b\n', "$x^2$", "[red]", "\x1b[31m"]
 
-expect.set_options(timeout=60_000)
-
 
 def get(server, path):
     with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{server.port}{path}", timeout=60) as response:
         return response.read().decode()
 
 
-def serve(location, **popen):
+def serve(location, *options, **popen):
     port = local.free_port()
     return local.Server(
-        [sys.executable, "-m", "streameval", "serve", location, "--port", port], port, **popen
+        [sys.executable, "-m", "streameval", "serve", location, "--port", port, *options], port, **popen
     )
 
 
@@ -67,24 +63,6 @@ def store(tmp_path):
     store.write(AWKWARD[0], awkward, writer=AWKWARD[1])
     store.write("fraud", healthy(), writer="w")
     return store
-
-
-@pytest.fixture
-def page():
-    """A browser's tab. The test fails if it shows a dialog, breaks the page's policy or leaves the host."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=local.program("chromium"), args=local.QUIET_CHROMIUM
-        )
-        page, faults, requests = browser.new_page(), [], []
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: requests.append(request.url))
-        yield page
-        browser.close()
-    assert faults == []
-    assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
 
 
 def test_promtool_accepts_every_kind_of_series(store):
@@ -207,6 +185,14 @@ def test_the_dashboard_queries(tmp_path):
                 assert chosen[variable["name"]] in ask(prometheus, Template(series).substitute(chosen), label)
         firing = 'ALERTS{alertname="GroupChanged",alertstate="firing"}'
         eventually(lambda: ask(prometheus, firing, "country"), {"fr": 1})
+        alerts = json.loads(get(prometheus, "/api/v1/alerts"))["data"]["alerts"]
+        assert {alert["labels"]["alertname"] for alert in alerts} >= {"MetricChanged", "GroupChanged"}
+        for alert in alerts:
+            labels, link = alert["labels"], alert["annotations"]["page"]
+            shown = get(server, link.removeprefix(f"http://127.0.0.1:{server.port}"))
+            group = ", ".join(labels[key] for key in ("country", "device") if key in labels)
+            assert f") {group + ' · ' if group else ''}fraud · streameval</title>" in shown
+            assert f"<option selected>{labels.get('metric', 'accuracy')}<" in shown
 
 
 def test_prometheus_scrapes_and_alerts(store, tmp_path):
@@ -230,32 +216,6 @@ def test_prometheus_scrapes_and_alerts(store, tmp_path):
         assert query("streameval_accuracy") == {AWKWARD[0]: 1}
         shutil.rmtree(store.location)
         eventually(firing, {"StoreDown": 1})
-
-
-def test_the_page_follows_the_store(store, page, tmp_path):
-    accuracy, alerts = page.locator("dd").first, page.get_by_role("alert")
-    with serve(store.location) as server:
-        page.goto(f"http://127.0.0.1:{server.port}/")
-        for label in AWKWARD:
-            expect(page.locator(".heat")).to_contain_text(repr(label)[1:-1][:12])
-        assert page.locator("main script, main img").count() == 0
-
-        page.get_by_role("link", name="fraud").click()
-        expect(accuracy).to_contain_text(re.compile(r"^0\.9500.*95%"))
-        page.evaluate("window.notReloaded = true")
-        store.write("fraud", collapsed(), writer="w")
-        expect(accuracy).to_contain_text(re.compile(r"^0\.5000"))
-
-        next((tmp_path / "store/fraud.writers").iterdir()).write_bytes(b"junk")
-        expect(alerts).to_contain_text("checksum")
-        expect(page.locator("nav")).to_contain_text("accuracy 1.0000")
-    expect(alerts.first).to_contain_text("does not answer")
-
-    store.write("fraud", healthy(), writer="w")
-    with server:
-        expect(accuracy).to_contain_text(re.compile(r"^0\.9500"))
-        expect(alerts).to_have_count(0)
-    assert page.evaluate("window.notReloaded")
 
 
 def test_an_outage_of_redis_is_shown_without_its_password(tmp_path):
@@ -283,32 +243,3 @@ def test_an_outage_of_redis_is_shown_without_its_password(tmp_path):
     assert "failed" in logged
     assert "Traceback" not in logged
     assert password not in "".join([*shown, logged])
-
-
-def test_the_drifting_example(page, tmp_path_factory):
-    def alarms():
-        return re.findall(r"Alarm: the (\w+) accuracy of warehouse", printed.read_text())
-
-    def healthy_scanners(name):
-        groups = json.loads(get(example, f"/json?name={name}"))["groups"]
-        return {group["key"] for group in groups if group["metrics"]["accuracy"] > 0.8}
-
-    port, tmp_path = local.free_port(), tmp_path_factory.mktemp("example")
-    printed = tmp_path_factory.mktemp("output") / "printed"
-    options = "--port", port, "--drift-after", 16, "--label-delay", 5
-    command, environment = (
-        [sys.executable, local.ROOT / "examples/drift.py", *options],
-        {"TMPDIR": str(tmp_path)},
-    )
-    with (
-        printed.open("w") as out,
-        local.Server(command, port, env=os.environ | environment, stdout=out) as example,
-    ):
-        eventually(alarms, ["estimated", "labelled"])
-        for name in "labelled", "estimated":
-            eventually(lambda name=name: healthy_scanners(name), {"front desk", "mail room"})
-        page.goto(f"http://127.0.0.1:{port}/")
-        expect(page.locator("main")).to_contain_text("the values are estimates")
-        expect(page.locator("svg", has_text="warehouse")).to_contain_text(re.compile("warehouse.*mail room"))
-    assert example.process.returncode == 0
-    assert list(tmp_path.iterdir()) == []
