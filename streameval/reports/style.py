@@ -2,6 +2,7 @@
 
 Text takes the page's colour and lines are translucent, so it suits light and dark pages and notebooks.
 A table knows its width in ems (`--ems`), so its type can shrink to fit a phone or a sheet of paper.
+A page whose background is not the browser's own names it in `--paper`.
 """
 
 STYLE = """
@@ -68,7 +69,7 @@ STYLE = """
  .streameval .scroll:has(.paged){container-type:inline-size;scroll-snap-type:x mandatory}
  .streameval .paged{table-layout:fixed;font-size:11px;
   width:calc(var(--first) + (100cqw - var(--first))*var(--columns)/min(var(--across),var(--columns)))}
- .streameval .paged th:first-child{position:sticky;left:0;z-index:1;background:Canvas;
+ .streameval .paged th:first-child{position:sticky;left:0;z-index:1;background:var(--paper,Canvas);
   width:var(--first);box-sizing:border-box}
  .streameval .paged thead th+th{scroll-snap-align:end}
  .streameval .wide thead{display:none}
@@ -106,8 +107,8 @@ PAGE_STYLE = """
 body{font-family:system-ui,sans-serif;margin:24px auto;padding:0 clamp(12px,3vw,24px);max-width:1400px}
 h1{font-size:22px;overflow-wrap:anywhere}
 @media screen{.streameval .scroll{background:
- linear-gradient(to right,Canvas 50%,transparent) left/48px 100% no-repeat local,
- linear-gradient(to left,Canvas 50%,transparent) right/48px 100% no-repeat local,
+ linear-gradient(to right,var(--paper,Canvas) 50%,transparent) left/48px 100% no-repeat local,
+ linear-gradient(to left,var(--paper,Canvas) 50%,transparent) right/48px 100% no-repeat local,
  linear-gradient(to right,#888a,transparent) left/16px 100% no-repeat,
  linear-gradient(to left,#888a,transparent) right/16px 100% no-repeat}}
 @page{margin:12mm}

@@ -147,7 +147,7 @@ def _bars(line: Line, x: Axis, y: Axis) -> Iterator[str]:
     assert line.rows is not None
     floor, heights = y.share(0), BARS_HEIGHT * line.rows / line.rows.max(initial=1)
     for across, top in zip(x.share(line.x), y.share(np.maximum(heights, 0.005)), strict=True):
-        yield _segment(across, across, floor, top, 'class="bar" stroke="#8887" stroke-width="8"')
+        yield _segment(across, across, floor, top, 'stroke="#8887" stroke-width="8"')
 
 
 def _columns(chart: LineChart, x: Axis) -> Iterator[str]:

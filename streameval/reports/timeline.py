@@ -26,7 +26,7 @@ from streameval.snapshots.series import Series
 from streameval.state.entries import Array
 
 MAX_STEPS = 200  # About what a chart has pixels for. Each step that is drawn needs an interval.
-MAX_DOTS = 100
+MAX_DOTS = 60
 MAX_TITLE = 60
 CELLS_PER_LINE = 100_000  # Where a line's intervals would redraw more, only some of its points get one.
 

@@ -29,7 +29,7 @@ def of_step(chart: LineChart, start: float, end: float, points: Sequence[tuple[L
         rows = "" if is_shared or line.rows is None else _rows(int(line.rows[i]))
         value = _value(chart, line, i)
         told.append(", ".join(filter(None, [f"{_full(line.name or line.metric)}: {value}", state, rows])))
-    if is_shared:
+    if is_shared and all(line.metric != "count" for line, _ in points):
         told.append(_rows(counts[0]))
     told += [
         one_line(mark.text)
