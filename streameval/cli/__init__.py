@@ -5,16 +5,8 @@ import os
 import sys
 
 from streameval.cli.failures import BAD_INPUT
+from streameval.cli.sparing import without_collecting
 from streameval.errors import require
-
-
-class _WithoutPandas:
-    """pyarrow imports pandas wherever it is installed, which takes longer than reading most files."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the streameval command does not use pandas", name=name)
 
 
 def main() -> None:
@@ -23,9 +15,9 @@ def main() -> None:
     except ImportError as error:
         print(f"streameval: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    from streameval.cli.app import app
+    with without_collecting():
+        from streameval.cli.app import app
 
-    sys.meta_path.insert(0, _WithoutPandas)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own keeps freed memory for a while.
     try:
         app(prog_name="streameval")

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from streameval.cli.files.labels import LabelCoder
 from streameval.cli.files.reading import Progress
 from streameval.cli.files.selection import ONLY_COLUMN
 from streameval.cli.job import Job, in_option_words
+from streameval.cli.sparing import without_collecting
 from streameval.cli.tasks import AGAINST, CONFIDENCE, MODEL, Feed, Feeds, Task, task_for
 from streameval.durations import to_timedelta
 
@@ -78,12 +80,13 @@ class Counting:
         self._time_readers: dict[str, Any] = {}
         targets, rows, unchecked_scores = self._targets(task), 0, 0
         may_coarsen = job.scores and (job.by or job.time) and not job.max_bins
-        for whole in itertools.chain([first], chunks):
+        for number, whole in enumerate(itertools.chain([first], chunks)):
             chunk, converted = self._usable(whole, lambda chunk: self._convert(task, chunk), counts)
             rows += rows_in(chunk)
             feeds, arguments = converted or ({}, {})
-            for (name, feed), target in itertools.product(feeds.items(), targets):
-                self._update(target[name], chunk, feed, arguments)
+            with nullcontext() if number else without_collecting():  # The first update imports numba.
+                for (name, feed), target in itertools.product(feeds.items(), targets):
+                    self._update(target[name], chunk, feed, arguments)
             if may_coarsen:
                 unchecked_scores += sum(feed.y_pred.size for feed in feeds.values())
                 if unchecked_scores > MOST_BINS / 2:

@@ -14,6 +14,7 @@ from streameval.cli.failures import Failure, listed, printable
 from streameval.cli.job import Job
 from streameval.cli.output import Output, output_options, skipped_note
 from streameval.cli.paths import check_paths
+from streameval.cli.sparing import without_collecting, without_unused_imports
 from streameval.errors import require
 
 
@@ -123,9 +124,10 @@ def evaluate(save: str | None, **options: Any) -> int:
     A FILE is CSV, TSV, JSON or JSON Lines, gzipped or not, Parquet, .npy, .npz or a workbook; or a folder,
     a pattern with *, or a URL of such files; - is standard input.
     """
-    require("pyarrow", "cli")
-    from streameval.cli.counting import MOST_STEPS, Counting
-    from streameval.cli.dataset import Dataset
+    with without_collecting():
+        require("pyarrow", "cli")
+        from streameval.cli.counting import MOST_STEPS, Counting
+        from streameval.cli.dataset import Dataset
 
     if options["entities"]:  # CoNLL ends its lines with the truth and the prediction.
         options["truth"] = options["truth"] or ("-1" if options["truth_file"] else "-2")
@@ -138,7 +140,7 @@ def evaluate(save: str | None, **options: Any) -> int:
     predictions, truths = dataset.local_paths
     check_paths(predictions, save, output.html)
     check_paths(truths, save, output.html)
-    with _progress_bar() as progress:
+    with _progress_bar() as progress, without_unused_imports():
         found = Counting(job, dataset, save and output.span, progress).run()
     if job.time:
         output.end = output.end or "latest"

@@ -8,11 +8,9 @@ from typing import Any
 import click
 
 from streameval.accumulators.polling import SeriesByMember
-from streameval.cli.alarms import find_alarms
 from streameval.cli.failures import GATE_FAILED, Failure, printable
 from streameval.cli.gates import Gate, metrics_option
 from streameval.cli.json_text import step_documents, to_document, to_json
-from streameval.join import Status
 from streameval.snapshots import Series, Snapshot
 
 Steps = Series | SeriesByMember | None
@@ -101,12 +99,14 @@ class Output:
         snapshot, steps = self.read(accumulator)
         verdicts = [gate.judge(snapshot) for gate in self.gates]
         verdicts += [verdict for gate in self.group_gates for verdict in gate.judge_each(snapshot)]
-        status = next((note for note in notes if isinstance(note, Status)), None)
+        status = next((note for note in notes if not isinstance(note, str)), None)  # A join's.
         notes = [*skipped_note(skipped), *map(str, notes)]
         if self.end is None and not snapshot.count and not accumulator.is_empty:
             notes = [*notes, "No row is in the span that ends now; --end latest reads the newest rows."]
         alarms = None
         if self.alarms or self.alarm_on:
+            from streameval.cli.alarms import find_alarms
+
             alarms, on_alarms = find_alarms(accumulator, self.alarm_on, self.end)
             notes = [*notes, *on_alarms]
         remarks = [*map(printable, notes), *map(str, alarms or ()), *map(str, verdicts)]

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 import streameval as se
 from streameval.cli.failures import Failure, listed
-from streameval.join.databases import is_database
-from streameval.join.reader import JoinReader
+
+if TYPE_CHECKING:
+    from streameval.join.reader import JoinReader
 
 provisional_option = click.option(
     "--provisional", is_flag=True, help="Of a join, also count the labelled rows that are still waiting."
@@ -34,8 +35,11 @@ def open_store(source: str) -> "se.Store":
     return se.Store(source)
 
 
-def open_joins(source: str, provisional: bool) -> JoinReader | None:
+def open_joins(source: str, provisional: bool) -> "JoinReader | None":
     """None unless the source is a database."""
+    from streameval.join.databases import is_database  # `evaluate` is spared these imports.
+    from streameval.join.reader import JoinReader
+
     if is_database(source):
         return JoinReader(source, provisional)
     if provisional:
@@ -96,5 +100,5 @@ def pick_name(store: "se.Store | JoinReader", name: str | None) -> str:
         return name or names[0]
     lacking = "" if name is None else f" has no {name!r}; it"
     holds = f"holds {listed(names)}: pick one with --name" if names else "is empty"
-    kind = "database" if isinstance(store, JoinReader) else "store"
+    kind = "store" if isinstance(store, se.Store) else "database"
     raise Failure(f"the {kind} {store.location}{lacking} {holds}")

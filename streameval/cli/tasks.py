@@ -13,6 +13,7 @@ from streameval.cli.dataset import TRUTH
 from streameval.cli.failures import Failure, listed, shortened
 from streameval.cli.files.columns import Chunk, EmptyCells, FileColumn
 from streameval.cli.files.labels import NO_LABEL, CodedColumn, LabelCoder, is_whole
+from streameval.cli.files.numbers import NumberReader
 from streameval.cli.job import Job
 
 TALLIED_LABELS = 1_024
@@ -56,8 +57,6 @@ class Task:
         """An accumulator of the rows that `feeds` kept back, if any."""
 
     def number_reader(self, column: FileColumn) -> Any:
-        from streameval.cli.files.numbers import NumberReader  # Plain labels are spared its imports.
-
         return self._number_readers.setdefault(column.origin(0)[0], NumberReader(self.job.decimal))
 
     def numbers(self, column: FileColumn) -> np.ndarray:

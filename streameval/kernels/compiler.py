@@ -104,7 +104,7 @@ def _collecting_afterwards() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-        gc.collect(0)
+            gc.collect(0)
 
 
 def _not_compiled(*_: Any) -> Any:

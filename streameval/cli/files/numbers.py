@@ -4,7 +4,6 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streameval.cli.failures import shortened
 from streameval.cli.files.columns import MISSING_NUMBERS, EmptyCells, FileColumn, is_text
@@ -13,12 +12,16 @@ THOUSANDS = {".": "[,' ]", ",": "[.' ]"}  # For each decimal mark, what may stan
 
 
 def _is_number(text: pa.Array, mark: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
     whole = rf"(\d+|[1-9]\d{{0,2}}({THOUSANDS[mark]}\d{{3}})+)"
     pattern = rf"^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
     return np.asarray(pc.match_substring_regex(text, pattern))
 
 
 def _point_if_any(text: pa.Array) -> str | None:
+    import pyarrow.compute as pc
+
     return "." if pc.any(pc.match_substring(text, ".")).as_py() else None
 
 
@@ -58,6 +61,8 @@ class NumberReader:
             raise empty.of_lists(starts) from None
 
     def _parse(self, column: FileColumn, text: pa.Array) -> pa.Array:
+        import pyarrow.compute as pc  # It is slow to import, and most files have nothing to parse.
+
         # Semicolons go with decimal commas, so there "1.234" is not taken at its word.
         if self.mark == "." or (self.mark is None and column.separator != ";"):
             with suppress(pa.ArrowInvalid):
