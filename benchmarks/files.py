@@ -8,9 +8,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Container, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -89,8 +88,8 @@ def _run(*arguments: str) -> object:
     return json.loads(done.stdout)
 
 
-@contextmanager
-def _file(millions: int, form: str, content: str) -> Iterator[str]:
+@cache
+def _file(folder: str, millions: int, form: str, content: str) -> str:
     rows = millions * 1_000_000
     if content == "scores":
         columns = dict(zip(("truth", "score"), data.binary(rows), strict=True))
@@ -98,67 +97,69 @@ def _file(millions: int, form: str, content: str) -> Iterator[str]:
         labels = pa.array(data.names(10) if content == "text labels" else np.arange(10))
         columns = dict(zip(("truth", "pred"), map(labels.take, data.labels(rows, 10)), strict=True))
     table = pa.table({"id": np.arange(rows), **columns})
-    with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, f"predictions.{FORMATS[form]}"))
-        (pyarrow.csv.write_csv if form == "CSV" else pyarrow.parquet.write_table)(table, path)
-        yield path
+    path = str(Path(folder, f"{millions}M {content}.{FORMATS[form]}"))
+    (pyarrow.csv.write_csv if form == "CSV" else pyarrow.parquet.write_table)(table, path)
+    return path
 
 
 def _command(path: str, output: str) -> list[str]:
     return ["-m", "streameval", "evaluate", path, "--truth", "truth", f"--{output}", output, "--json"]
 
 
-@contextmanager
-def _contenders(millions: int, form: str, content: str, fastest: bool = False) -> Iterator[list[Contender]]:
-    output, names = "pred", ["accuracy", "f1_macro"]
+@cache
+def _warm_up_peer() -> None:
+    """It is timed only once, so its libraries must not have to come from the disk."""
+    _run("-c", "import pandas, pyarrow.parquet, sklearn.metrics; print(0)")
+
+
+def _contenders(
+    folder: str, millions: int, form: str, content: str, roles: Container[str]
+) -> Iterator[Contender]:
+    path, output, names = _file(folder, millions, form, content), "pred", ["accuracy", "f1_macro"]
     if content == "scores":
         output, names = "score", ["confusion/accuracy", "confusion/f1_macro", "curves/roc_auc"]
-    with _file(millions, form, content) as path:
-        peers = [Contender(PEER, partial(_run, "-c", PEER_PROGRAM, path, output))]
-        if fastest and content == "scores":
-            peers = [Contender(SCORS, partial(_run, "-c", SCORS_PROGRAM, path))]
-        elif fastest:
-            peers = [
-                Contender(name, partial(_run, "-c", FROM_CELLS.format(program), path), role=GROUP_BY)
-                for name, program in GROUP_BY_PROGRAMS.items()
-            ]
-        yield [
-            Contender(
-                "streameval",
-                partial(_run, *_command(path, output)),
-                lambda report: [report["metrics"][name] for name in names],
-            ),
-            *peers,
-        ]
+    yield Contender(
+        "streameval",
+        partial(_run, *_command(path, output)),
+        lambda report: [report["metrics"][name] for name in names],
+    )
+    if PEER in roles:
+        _warm_up_peer()
+        yield Contender(
+            PEER, partial(_run, "-c", PEER_PROGRAM, path, output), once=millions > 1 or "text" in content
+        )
+    if content == "scores":
+        yield Contender(SCORS, partial(_run, "-c", SCORS_PROGRAM, path))
+        return
+    for name, program in GROUP_BY_PROGRAMS.items():
+        yield Contender(name, partial(_run, "-c", FROM_CELLS.format(program), path), role=GROUP_BY)
 
 
-def _peaks(form: str, content: str) -> tuple[str, bool]:
+def _peaks(folder: str, form: str, content: str) -> tuple[str, bool]:
     peaks = []
     for millions in (1, 10):
-        with _file(millions, form, content) as path:
-            command = _command(path, "score" if content == "scores" else "pred")
-            peaks.append(_run("-c", PEAK_PROGRAM, sys.executable, *command) / 1e6)
+        command = _command(_file(folder, millions, form, content), "score" if content == "scores" else "pred")
+        peaks.append(_run("-c", PEAK_PROGRAM, sys.executable, *command) / 1e6)
     short, long = peaks
     return f"{short:.0f} MB, and {long:.0f} MB", long < 500 and long <= 1.15 * short
 
 
 def workloads() -> Iterator[Race | Gauge]:
     for form in FORMATS:
-        # scikit-learn needs minutes for 10M text labels.
-        for millions, content in (
-            (1, "integer labels"),
-            (10, "integer labels"),
-            (1, "text labels"),
-            (10, "scores"),
-        ):
-            name = f"`evaluate`, {millions}M rows of {form}, {content}"
-            yield Race(name, partial(_contenders, millions, form, content), {PEER: 10}, budget=15)
-        for content, targets in (
-            ("text labels", {GROUP_BY: 0.9}),
-            ("scores", {SCORS: 1.3 if form == "CSV" else 1.7}),
-        ):
-            name = f"`evaluate`, 10M rows of {form}, {content}, against the fastest"
-            yield Race(name, partial(_contenders, 10, form, content, fastest=True), targets, budget=15)
-        for content in ("integer labels", "scores"):
-            name = f"`evaluate`, peak memory at 1M and 10M rows of {form}, {content}"
-            yield Gauge(name, partial(_peaks, form, content), "under 500 MB, and within 15% of each other")
+        # For text labels, scikit-learn needs a quarter of a minute per million, whatever the format.
+        races = [
+            (1, "integer labels", {PEER: 10}),
+            (10, "integer labels", {PEER: 10}),
+            *[(1, "text labels", {PEER: 10})] * (form == "CSV"),
+            (10, "text labels", {GROUP_BY: 0.9}),
+            (10, "scores", {PEER: 10, SCORS: 1.3 if form == "CSV" else 1.7}),
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            for millions, content, targets in races:
+                name = f"`evaluate`, {millions}M rows of {form}, {content}"
+                contenders = partial(_contenders, folder, millions, form, content, targets)
+                yield Race(name, contenders, targets, rounds=7, sample=0, budget=3)
+            for content in ("integer labels", "scores"):
+                name = f"`evaluate`, peak memory at 1M and 10M rows of {form}, {content}"
+                target = "under 500 MB, and within 15% of each other"
+                yield Gauge(name, partial(_peaks, folder, form, content), target)

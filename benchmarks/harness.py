@@ -29,6 +29,7 @@ class Contender:
     role: str = ""  # Of the contenders in one role, the fastest is the baseline. Defaults to the name.
     adds_up: bool = False  # The answer is a running total, so it is divided by the number of calls.
     tolerance: float = 0.0  # The absolute error allowed to a peer that approximates.
+    once: bool = False  # It takes many seconds and is far behind, so its first call is its only timing.
     calls: int = 0
     last: Any = None
 
@@ -94,21 +95,23 @@ class Race:
     targets: Mapping[str, float] = field(default_factory=dict)  # The least ratio, by role.
     one_thread: bool = False  # Also time streameval on one thread.
     rounds: int = 9
-    sample: float = 0.01  # Calls are repeated until a sample lasts this many seconds.
+    sample: float = 0.01  # Calls are repeated until a sample lasts this many seconds; with 0, never.
     budget: float = 1.5  # After this many seconds, three rounds are enough.
 
     def run(self) -> Result:
         entered = self.contenders()
         with entered if isinstance(entered, AbstractContextManager) else nullcontext(entered) as listed:
             ours, *peers = listed
-            for contender in (ours, *peers):
-                contender.seconds()  # Warm up: compile, allocate, fill caches.
+            first = [one.seconds() for one in (ours, *peers)]  # Warm up: compile, allocate, fill caches.
             self._check(ours, peers)
-            peers = front_runners(peers)
+            slow = [(one, took) for one, took in zip(peers, first[1:], strict=True) if one.once]
+            peers = [one for one in peers if not one.once]
+            peers = front_runners(peers) if self.sample else peers
             lanes: list[tuple[Contender, int | None]] = [(one, None) for one in (ours, *peers)]
             seconds, *others = self._medians(lanes + [(ours, 1)] * self.one_thread)
             self._check(ours, peers)
         alone = duration(others.pop()) if self.one_thread else ""
+        peers, others = [one for one, _ in slow] + peers, [took for _, took in slow] + others
         ratios = []
         for role in dict.fromkeys([*self.targets, *(peer.role for peer in peers)]):
             best, name = min((t, p.name) for t, p in zip(others, peers, strict=True) if p.role == role)
@@ -139,7 +142,7 @@ class Race:
         return count
 
     def _medians(self, lanes: Sequence[tuple[Contender, int | None]]) -> list[float]:
-        repeats = [self._repeats(contender) for contender, _ in lanes]
+        repeats = [self._repeats(contender) if self.sample else 1 for contender, _ in lanes]
         samples: list[list[float]] = [[] for _ in lanes]
         deadline = time.perf_counter() + self.budget
         with _no_garbage_collection():

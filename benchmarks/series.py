@@ -1,10 +1,11 @@
-"""Reading a window's steps."""
+"""Reading many steps, groups and classes."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import polars as pl
+from sklearn import metrics
 
 import streameval as se
 from benchmarks import data
@@ -46,8 +47,73 @@ def changes(name: str) -> Iterator[Contender]:
     yield Contender("`to_rows`", lambda: window.series(end="latest").to_rows([name]), None)
 
 
+def auc_by_step_and_group() -> Iterator[Contender]:
+    truth, score = data.binary(3_000_000)
+    random = np.random.default_rng(1)
+    step, group = np.sort(random.integers(STEPS, size=len(truth))), random.integers(50, size=len(truth))
+    window = se.Window(se.Grouped(se.Curves()), span="1d", step="1m")
+    window.update(truth, score, time=step * 60, group=group)
+    frame = pl.DataFrame({"step": step, "group": group, "truth": truth, "score": score})
+
+    def with_polars() -> list[dict]:
+        positives, rows = pl.col("truth").sum(), pl.len()
+        ranked = frame.with_columns(rank=pl.col("score").rank().over("step", "group"))
+        wins = (pl.col("rank") * pl.col("truth")).sum() - positives * (positives + 1) / 2
+        areas = ranked.group_by("step", "group").agg(roc_auc=wins / (positives * (rows - positives)))
+        return areas.sort("step", "group").to_dicts()
+
+    def areas(rows: list[dict]) -> list[float]:
+        return [row["roc_auc"] for row in rows]
+
+    yield Contender("streameval", lambda: window.series(end="latest").to_rows(["roc_auc"]), areas)
+    yield Contender("Polars, from the rows", with_polars, areas)
+
+
+def f1_by_group(classes: int) -> Iterator[Contender]:
+    truth, predicted = data.labels(1_000_000, classes)
+    group = np.random.default_rng(1).integers(10_000, size=len(truth))
+    groups = se.Grouped(se.ConfusionMatrix(classes))
+    groups.update(truth, predicted, group=group)
+    frame = pl.DataFrame({"group": group, "truth": truth, "predicted": predicted})
+
+    def with_polars() -> list[dict]:
+        right = pl.col("truth") == pl.col("predicted")
+        sides = [frame.select("group", label=side, right=right) for side in ("truth", "predicted")]
+        of_classes = pl.concat(sides).group_by("group", "label").agg(f1=pl.col("right").mean())
+        return of_classes.group_by("group").agg(f1_macro=pl.col("f1").mean()).sort("group").to_dicts()
+
+    def values(rows: list[dict]) -> list[float]:
+        return [row["f1_macro"] for row in rows]
+
+    yield Contender("streameval", lambda: groups.compute().to_rows(["f1_macro"]), values)
+    yield Contender("Polars, from the rows", with_polars, values)
+
+
+def every_class() -> Iterator[Contender]:
+    truth, predicted = data.labels(2_000_000, 50_000)
+    matrix = se.ConfusionMatrix(50_000)
+    matrix.update(truth, predicted)
+    yield Contender(
+        "streameval",
+        lambda: matrix.compute().to_dict(per_class=True),
+        lambda values: [values[f"f1/{label}"] for label in range(50_000)],
+    )
+    yield Contender(
+        "scikit-learn's report, from the rows",
+        lambda: metrics.classification_report(truth, predicted, output_dict=True),
+        lambda report: [report[str(label)]["f1-score"] for label in range(50_000)],
+        once=True,
+    )
+
+
 def workloads() -> Iterator[Race]:
     yield Race("`to_rows` of accuracy, 1,440 steps × 50 groups", to_rows, {"Polars, from the rows": 1})
+    yield Race("`to_rows` of AUC, 1,440 steps × 50 groups", auc_by_step_and_group)
+    for classes in 10, 50_000:
+        yield Race(
+            f"`to_rows` of macro F1, 10,000 groups × {classes:,} classes", partial(f1_by_group, classes)
+        )
+    yield Race("`to_dict` of every metric of each of 50,000 classes", every_class)
     for name in "accuracy", "recall":
         yield Race(
             f"`changes` of {name}, 1,440 steps × 200 groups", partial(changes, name), {"`to_rows`": 0.33}

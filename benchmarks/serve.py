@@ -19,7 +19,7 @@ from benchmarks import data
 from benchmarks.harness import Gauge, duration
 from tests.integrations import local
 
-WRITERS, RATE, SECONDS, ROWS = 100, 50, 40, 6000
+WRITERS, RATE, SECONDS, ROWS = 100, 50, 32, 6000
 TARGET = f"{RATE} a second, with flat memory"
 
 
