@@ -4,7 +4,8 @@ A value is treated as a share of bad outcomes among some number of independent t
 from how much the earlier steps varied, so a small step has the long tail of a binomial, and a large one the
 spread of real traffic. Each step is judged against the steps before it, less those of earlier alarms.
 
-Evidence is always a log likelihood ratio, so one more unit makes a false alarm e times rarer.
+Evidence is always a log likelihood ratio, so one more unit makes a false alarm e times rarer. Steps are
+the last axis, and up to the first alarm, an axis before it may hold several series.
 """
 
 import math
@@ -58,19 +59,12 @@ def shifts(
     """
     if len(values) <= LEAST_HISTORY or values.min() == values.max():
         return
-    shares, one_row = _as_shares(values, rows, possible, is_sum)
-    shares = _at_typical_size(shares, rows)
-    weight = _weights(shares, rows)
-    margin = math.log(streams * (1 if direction else 2))
-    sides = [(shares, direction != "higher"), (1 - shares, direction != "lower")]
+    shares, weight, one_row = _prepared(values, rows, possible, is_sum)
     kept, judged_from = np.arange(len(values)), LEAST_HISTORY
     while len(kept) > judged_from:
         found, w = [], weight[kept]
-        normal = _normal(shares[kept], w, one_row)
-        for (rising, is_worse), usual in zip(sides, (normal.share, 1 - normal.share), strict=True):
-            x, own = rising[kept], normal._replace(share=usual)
-            needed = margin + (0 if is_worse else IMPROVEMENT_EVIDENCE)
-            sudden = _first_rise(x, w, own, judged_from, needed)
+        for x, normal, needed, is_worse in _sides(shares[kept], w, one_row, direction, streams):
+            sudden = _first_rise(x, w, normal, judged_from, needed)
             earlier = slice(sudden[0] if sudden else None)
             if rise := _lasting_rise(x[earlier], w[earlier], judged_from, needed) or sudden:
                 found.append((*rise, _end_of_rise(x, w, one_row, *rise), is_worse))
@@ -88,21 +82,61 @@ def shifts(
             kept, judged_from = np.r_[before, kept[end:]], max(start, LEAST_HISTORY)
 
 
+def may_shift(
+    values: Array,
+    rows: Array,
+    possible: tuple[float, float],
+    direction: str | None,
+    streams: int,
+    is_sum: bool,
+) -> Array:
+    """For each of several series of one length, whether `shifts` has anything to look into. Most have not."""
+    found, varies = np.zeros(len(values), bool), np.ptp(values, axis=-1) > 0
+    shares, w, one_row = _prepared(values[varies], rows[varies], possible, is_sum)
+    for x, normal, needed, _ in _sides(shares, w, one_row, direction, streams):
+        found[varies] |= _rises(x, w, normal, LEAST_HISTORY, needed)[0].any(-1)
+        found[varies] |= _splits(x, w, LEAST_HISTORY, needed)[0].any(-1)
+    return found
+
+
+def _prepared(
+    values: Array, rows: Array, possible: tuple[float, float], is_sum: bool
+) -> tuple[Array, Array, Array]:
+    """The steps' shares and weights, and how far one row may move a typical step's share."""
+    shares, one_row = _as_shares(values, rows, possible, is_sum)
+    shares = _at_typical_size(shares, rows)
+    return shares, _weights(shares, rows), one_row
+
+
+def _sides(
+    shares: Array, w: Array, one_row: Array, direction: str | None, streams: int
+) -> Iterator[tuple[Array, Normal, float, bool]]:
+    """Up, then down: the shares that would rise, their normal, the extra evidence, and if it is bad."""
+    normal, margin = _normal(shares, w, one_row), math.log(streams * (1 if direction else 2))
+    mirrored = normal._replace(share=1 - normal.share)
+    for x, own, is_worse in (
+        (shares, normal, direction != "higher"),
+        (1 - shares, mirrored, direction != "lower"),
+    ):
+        yield x, own, margin + (0 if is_worse else IMPROVEMENT_EVIDENCE), is_worse
+
+
 def _as_shares(
     values: Array, rows: Array, possible: tuple[float, float], is_sum: bool
-) -> tuple[Array, float]:
+) -> tuple[Array, Array]:
     """The values between 0 and 1, and how far one row may move a typical step's."""
     least, most = possible
     values = np.clip(values, least, most)
     if math.isfinite(most - least):
-        return (values - least) / (most - least), 1 / float(rows.mean())
+        return (values - least) / (most - least), 1 / rows.mean(-1, keepdims=True)
     if math.isfinite(least) and not is_sum:  # A loss or a distance has a longer tail than a count.
         values, least = np.sqrt(values - least), 0
-    reach = FAR * float(np.ptp(values))
-    least = least if math.isfinite(least) else values.min() - reach
-    most = most if math.isfinite(most) else values.max() + reach
-    is_count = is_sum and (values % 1 == 0).all()
-    return (values - least) / (most - least), (1 if is_count else reach / FAR * 1e-3) / (most - least)
+    lowest, highest = values.min(-1, keepdims=True), values.max(-1, keepdims=True)
+    reach = FAR * (highest - lowest)
+    lowest = least if math.isfinite(least) else lowest - reach
+    width = (most if math.isfinite(most) else highest + reach) - lowest
+    is_count = is_sum & (values % 1 == 0).all(-1, keepdims=True)
+    return (values - lowest) / width, np.where(is_count, 1, reach / FAR * 1e-3) / width
 
 
 def _at_typical_size(shares: Array, rows: Array) -> Array:
@@ -110,19 +144,22 @@ def _at_typical_size(shares: Array, rows: Array) -> Array:
 
     It must show in nearly every block of steps, so a fault that comes with a change of traffic stays in.
     """
-    length = len(shares) // BLOCKS
+    length = shares.shape[-1] // BLOCKS
     if length < 6:
         return shares
-    smallness = rows**-0.5
-    u, x = (column[: length * BLOCKS].reshape(BLOCKS, length) for column in (smallness, shares))
-    centred = u - u.mean(1, keepdims=True)
-    products = (centred * (x - x.mean(1, keepdims=True))).sum(1) * (np.ptp(u, axis=1) > 0)
-    if max((products > 0).sum(), (products < 0).sum()) < BLOCKS - 1:
+    smallness, shape = rows**-0.5, (*shares.shape[:-1], BLOCKS, length)
+    u, x = (column[..., : length * BLOCKS].reshape(shape) for column in (smallness, shares))
+    centred = u - u.mean(-1, keepdims=True)
+    products = (centred * (x - x.mean(-1, keepdims=True))).sum(-1) * (np.ptp(u, axis=-1) > 0)
+    shows = np.maximum((products > 0).sum(-1), (products < 0).sum(-1)) >= BLOCKS - 1
+    if not shows.any():
         return shares
-    slope = np.median(products / np.maximum((centred**2).sum(1), 1e-300))
-    known = np.clip(smallness, np.median(u.min(1)), np.median(u.max(1)))
-    adjusted = shares - slope * (known - known.mean())
-    return adjusted if adjusted.min() >= 0 and adjusted.max() <= 1 else shares
+    slopes = products / np.maximum((centred**2).sum(-1), 1e-300)
+    slope, low, high = np.median([slopes, u.min(-1), u.max(-1)], -1, keepdims=True)
+    known = np.clip(smallness, low, high)
+    adjusted = shares - slope * (known - known.mean(-1, keepdims=True))
+    shows &= (adjusted.min(-1) >= 0) & (adjusted.max(-1) <= 1)
+    return np.where(shows[..., None], adjusted, shares)
 
 
 def _weights(shares: Array, rows: Array) -> Array:
@@ -131,31 +168,38 @@ def _weights(shares: Array, rows: Array) -> Array:
     Sampling noise falls as a step grows, and the traffic's own wobble does not. Their mix is the likeliest
     one for the differences between neighbours, which a change of level hardly touches.
     """
-    variances = 1 + SAMPLING_SHARES[:, None] * (rows.mean() / rows - 1)
-    of_pairs = variances[:, 1:] + variances[:, :-1]
-    spread = (np.diff(shares) ** 2 / of_pairs).mean(1)
-    return 1 / variances[np.argmin(np.log(spread + 1e-300) + np.log(of_pairs).mean(1))]
+    smallness = rows.mean(-1, keepdims=True) / rows - 1
+    variances = 1 + np.multiply.outer(SAMPLING_SHARES, smallness)
+    of_pairs = variances[..., 1:] + variances[..., :-1]
+    spread = (np.diff(shares) ** 2 / of_pairs).mean(-1)
+    likeliest = np.argmin(np.log(spread + 1e-300) + np.log(of_pairs).mean(-1), 0)
+    return 1 / (1 + SAMPLING_SHARES[likeliest, None] * smallness)
+
+
+def _after_zero(amounts: Array) -> Array:
+    return np.concatenate([np.zeros((*amounts.shape[:-1], 1)), amounts], -1)
 
 
 def _before(amounts: Array) -> Array:
-    return np.concatenate([[0.0], np.cumsum(amounts[:-1])])
+    return _after_zero(amounts[..., :-1].cumsum(-1))
 
 
-def _normal(x: Array, w: Array, one_row: float) -> Normal:
-    steps, total = np.maximum(np.arange(len(x)), 2), np.maximum(_before(w), w[0])
-    mean = x[0] + _before(w * (x - x[0])) / total
+def _normal(x: Array, w: Array, one_row: Array) -> Normal:
+    places, first = np.arange(x.shape[-1]), x[..., :1]
+    steps, total = np.maximum(places, 2), np.maximum(_before(w), w[..., :1])
+    mean = first + _before(w * (x - first)) / total
     # One imagined row of each outcome keeps a flawless history from making the first mistake an alarm.
     squares = _before((x - mean) ** 2 / (1 / w + 1 / total)) + one_row**2
     share = (mean * total + one_row) / (total + 2 * one_row)
     jumps = _before(_squared_jumps(x, w)) + one_row**2
     # From older steps only, or the start of a change would pass for the usual slow swings.
-    older = np.maximum(np.arange(len(x)), min(len(x), 5 * LEAST_HISTORY)) * 4 // 5
-    return Normal(share, squares / (steps - 1), _persistence(jumps / squares, steps)[older])
+    older = np.maximum(places, min(len(places), 5 * LEAST_HISTORY)) * 4 // 5
+    return Normal(share, squares / (steps - 1), _persistence(jumps / squares, steps).take(older, -1))
 
 
 def _squared_jumps(x: Array, w: Array) -> Array:
     """From each step's predecessor. Independent steps give their variance, on average."""
-    return np.concatenate([[0.0], np.diff(x) ** 2 / (1 / w[1:] + 1 / w[:-1])])
+    return _after_zero(np.diff(x) ** 2 / (1 / w[..., 1:] + 1 / w[..., :-1]))
 
 
 def _persistence(jumps_over_squares: Array, steps: Array) -> Array:
@@ -173,22 +217,28 @@ def _evidence(x: Array, usual: Array, other: Array) -> Array:
 
 def _cusum(evidence: Array) -> Array:
     """The evidence of the most telling run that ends at each step."""
-    sums = np.cumsum(evidence)
-    return sums - np.minimum(np.minimum.accumulate(sums), 0)
+    sums = evidence.cumsum(-1)
+    return sums - np.minimum(np.minimum.accumulate(sums, -1), 0)
 
 
-def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[int, int] | None:
-    """Where the first rise at or after `first` began, and where it became certain."""
-    usual, variance, persistence = (column[first:] for column in normal)
-    seen, own, history = x[first:], w[first:], np.arange(first, len(x)) - 1
+def _rises(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[Array, Array]:
+    """For each step from `first` on: whether it shows a rise, and the evidence of the run that ends there."""
+    usual, variance, persistence = (column[..., first:] for column in normal)
+    seen, own, history = x[..., first:], w[..., first:], np.arange(first, x.shape[-1]) - 1
     # The usual share and its spread are estimates, which the next two lines allow for as Student's t does.
-    trials = usual * (1 - usual) / (variance * (1 / own + 1 / _before(w)[first:]))
+    trials = usual * (1 - usual) / (variance * (1 / own + 1 / _before(w)[..., first:]))
     surprise = np.maximum(2 * trials * _evidence(seen, usual, seen) / history, 1e-12)
     of_step = history * np.log1p(surprise) / 2
     trials *= np.log1p(surprise) / surprise / persistence
     rise = np.minimum(np.sqrt(variance * persistence / np.maximum(own, 1)), (1 - usual) / 2)
     of_run = _cusum(trials * _evidence(seen, usual, usual + rise))
-    alarms = (of_run > RUN_EVIDENCE + margin) | ((of_step > STEP_EVIDENCE + margin) & (seen > usual))
+    return (of_run > RUN_EVIDENCE + margin) | ((of_step > STEP_EVIDENCE + margin) & (seen > usual)), of_run
+
+
+def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[int, int] | None:
+    """Where the first rise at or after `first` began, and where it became certain."""
+    alarms, of_run = _rises(x, w, normal, first, margin)
+    seen, own, usual = x[first:], w[first:], normal.share[first:]
     if not alarms.any():
         return None
     last = int(alarms.argmax())
@@ -197,32 +247,39 @@ def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -
     return first + last - int(np.argmax(excess / np.sqrt(np.cumsum(own[run][::-1])))), first + last
 
 
+def _split_evidence(x: Array, w: Array, start: Array, last: Array) -> Array:
+    """That the steps from `start` to `last` lie higher than those before them."""
+    x = x - (w * x).sum(-1, keepdims=True) / w.sum(-1, keepdims=True)
+    totals = [amounts.cumsum(-1) for amounts in (w, w * x, w * x * x, _squared_jumps(x, w))]
+    early, early_sum = (total.take(start - 1, -1) for total in totals[:2])
+    weight, whole_sum, squares, jumps = (total.take(last, -1) for total in totals)
+    late = weight - early
+    gap = np.maximum((whole_sum - early_sum) / late - early_sum / early, 0)
+    between = gap**2 / (1 / early + 1 / late)
+    within = np.maximum(squares - whole_sum**2 / weight - between, jumps / 20) + 1e-300
+    return last * np.log1p(between / within / _persistence(jumps / within, last)) / 2
+
+
+def _splits(x: Array, w: Array, first: int, margin: float) -> tuple[Array, Array]:
+    """For each step from `first` on with enough after it: whether a rise began there, and the evidence."""
+    length = x.shape[-1]
+    evidence = _split_evidence(x, w, np.arange(first, length - LEAST_HISTORY + 1), np.array([length - 1]))
+    return evidence > SPLIT_EVIDENCE + margin, evidence
+
+
 def _lasting_rise(x: Array, w: Array, first: int, margin: float) -> tuple[int, int] | None:
     """A rise that the history absorbed step by step: a small or slow one, or one soon after the start."""
-    starts = np.arange(first, len(x) - LEAST_HISTORY + 1)
-    if not len(starts):
+    is_split, evidence = _splits(x, w, first, margin)
+    if not is_split.any():
         return None
-    x = x - np.average(x, weights=w)
-    weights, sums, squares, jumps = map(np.cumsum, (w, w * x, w * x * x, _squared_jumps(x, w)))
-
-    def evidence(start: Array | int, last: Array | int) -> Array:
-        early, late = weights[start - 1], weights[last] - weights[start - 1]
-        gap = np.maximum((sums[last] - sums[start - 1]) / late - sums[start - 1] / early, 0)
-        between = gap**2 / (1 / early + 1 / late)
-        within = np.maximum(squares[last] - sums[last] ** 2 / weights[last] - between, jumps[last] / 20)
-        within += 1e-300
-        steps = np.asarray(last)
-        return steps * np.log1p(between / within / _persistence(jumps[last] / within, steps)) / 2
-
-    at_end = evidence(starts, len(x) - 1)
-    if at_end.max() <= SPLIT_EVIDENCE + margin:
-        return None
-    start = int(starts[at_end.argmax()])
+    start = first + int(evidence.argmax())
     lasts = np.arange(start + LEAST_HISTORY - 1, len(x))
-    return start, int(lasts[np.argmax(evidence(start, lasts) > SPLIT_EVIDENCE + margin)])
+    return start, int(
+        lasts[np.argmax(_split_evidence(x, w, np.array([start]), lasts) > SPLIT_EVIDENCE + margin)]
+    )
 
 
-def _end_of_rise(x: Array, w: Array, one_row: float, start: int, detected: int) -> int:
+def _end_of_rise(x: Array, w: Array, one_row: Array, start: int, detected: int) -> int:
     """The step from which the share was back at what it had been before `start`; else `len(x)`."""
     normal = _normal(x[: start + 1], w[: start + 1], one_row)
     usual, variance, persistence = (float(column[-1]) for column in normal)

@@ -1,14 +1,16 @@
 """A window's steps, one after another."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streameval.lazy import lazy
-from streameval.metrics.changes import LEAST_HISTORY, shifts
+from streameval.metrics.changes import LEAST_HISTORY, may_shift, shifts
 from streameval.snapshots.across_groups import is_across_groups
 from streameval.snapshots.base import KindSnapshot, Snapshot
 from streameval.snapshots.display import Displayable
@@ -22,6 +24,8 @@ from streameval.state.entries import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_STEPS_AT_A_TIME = 2**13  # Of all tracks together, so that their arrays stay in the processor's cache.
 
 
 class Change(NamedTuple):
@@ -102,7 +106,7 @@ class Series(Displayable, Sequence[Any]):
         names = names if names is None else [names] if isinstance(names, str) else list(names)
         rows, stack = [{"start": start, "end": end} for start, end in self._limits()], self._stack
         if isinstance(whole, GroupedSnapshot) and not any(is_across_groups(whole, n) for n in names or ()):
-            stack, keys, steps, groups = self._groups("")
+            stack, keys, steps, groups = self._groups("", empty_too=True)
             of_groups = key_columns(whole, keys)
             rows = [
                 rows[step] | of_groups[at] for step, at in zip(steps.tolist(), groups.tolist(), strict=True)
@@ -127,9 +131,10 @@ class Series(Displayable, Sequence[Any]):
         for prefix in dict.fromkeys([None, grouped]):
             tracks = {key: self._judged(track, is_sum) for key, track in self._tracks(name, prefix)}
             tracks = {key: track for key, track in tracks.items() if len(track.steps) > LEAST_HISTORY}
-            for key, (steps, values, rows) in tracks.items():
+            rules = declared.range, declared.direction, len(tracks), is_sum
+            for key, (steps, values, rows) in _restless(tracks, rules).items():
                 group = (None,) if key is None and prefix is not None else key
-                for shift in shifts(values, rows, declared.range, declared.direction, len(tracks), is_sum):
+                for shift in shifts(values, rows, *rules):
                     times = (None if at is None else self._start(int(steps[at])) for at in shift[:3])
                     found.append(Change._make((*times, shift.before, shift.after, group)))
         return sorted(found, key=lambda change: change.detected)
@@ -170,10 +175,10 @@ class Series(Displayable, Sequence[Any]):
         """Of the steps."""
         return StepStack(self._tables, self._whole) if self._tables else Stack.of(self)
 
-    def _groups(self, prefix: str) -> tuple[Stack, list[Key], Array, Array]:
+    def _groups(self, prefix: str, empty_too: bool) -> tuple[Stack, list[Key], Array, Array]:
         """The groups of all steps in the member at `prefix`, their keys, and the step and key of each."""
         if self._tables:
-            stack = GroupStepStack(self._tables, self._whole, prefix)
+            stack = GroupStepStack(self._tables, self._whole, prefix, empty_too=empty_too)
             return stack, list(stack.groups), *stack.places
         members, codes = [groups_at(step, prefix) for step in self], dict[Key, int]()
         places = [(at, codes.setdefault(key, len(codes))) for at, own in enumerate(members) for key in own]
@@ -184,7 +189,7 @@ class Series(Displayable, Sequence[Any]):
     def _tracks(self, name: str, prefix: str | None) -> Iterator[tuple[Key, Track]]:
         """The total's track, or that of each group in the member at `prefix`."""
         total = self._stack, [None], np.arange(len(self)), np.zeros(len(self), np.int64)
-        stack, keys, steps, groups = total if prefix is None else self._groups(prefix)
+        stack, keys, steps, groups = total if prefix is None else self._groups(prefix, empty_too=False)
         name = name.removeprefix(prefix or "")
         values, rows = stack.read([StackColumn(name, _value), StackColumn(name, _effective_rows)])
         order = np.argsort(groups, kind="stable")
@@ -205,6 +210,20 @@ class Series(Displayable, Sequence[Any]):
         if len(steps) > 1 and steps[-1] == len(self) - 1 and rows[-1] < rows[-2] / 2:
             return Track(steps[:-1], values[:-1], rows[:-1])
         return Track(steps, values, rows)
+
+
+def _restless(tracks: dict[Key, Track], rules: tuple[Any, ...]) -> dict[Key, Track]:
+    """The tracks that may have changed. Those of one length are judged together."""
+    by_length, found = defaultdict(list), set[Key]()
+    for key, track in tracks.items():
+        by_length[len(track.steps)].append(key)
+    for length, keys in by_length.items():
+        for start in range(0, len(keys), size := _STEPS_AT_A_TIME // length + 1):
+            _, values, rows = zip(*(tracks[key] for key in keys[start : start + size]), strict=True)
+            found.update(
+                compress(keys[start : start + size], may_shift(np.array(values), np.array(rows), *rules))
+            )
+    return {key: track for key, track in tracks.items() if key in found}
 
 
 def _value(leaf: KindSnapshot, query: Query) -> Any:

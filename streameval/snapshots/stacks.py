@@ -76,8 +76,14 @@ class Stack:
     def counts(self) -> Array:
         if not self._parts:
             return np.array([snapshot.count for snapshot in self.snapshots(range(self.size))], np.int64)
-        firsts = ((part.position(part.tables[0]), part.tables[0].rows) for part in self._parts.values())
-        return np.max([sum_by(positions, rows, self.size) for positions, rows in firsts], 0)
+        return np.max(list(self._counts_by_part.values()), 0)
+
+    @lazy
+    def _counts_by_part(self) -> dict[str, Array]:
+        return {
+            prefix: sum_by(part.position(part.tables[0]), part.tables[0].rows, self.size)
+            for prefix, part in self._parts.items()
+        }
 
     @lazy
     def distinct(self) -> tuple[Array, Array]:
@@ -116,22 +122,23 @@ class Stack:
             return {}
         members = {column: self._whole()._find(column.name) for column in columns}
         found: dict[StackColumn, Array] = {}
-        for prefix, part in self._parts.items():
+        for prefix in self._parts:
             own = {
                 column: query
                 for column, (leaf, query) in members.items()
                 if column.name.startswith(prefix) and leaf._can_stack(query)
             }
             if own:
-                found |= self._of_part(part, members[next(iter(own))][0], own)
+                found |= self._of_part(prefix, members[next(iter(own))][0], own)
         return found
 
     def _of_part(
-        self, part: SharedTables, like: KindSnapshot, queries: Mapping[StackColumn, Query]
+        self, prefix: str, like: KindSnapshot, queries: Mapping[StackColumn, Query]
     ) -> dict[StackColumn, Array]:
         pieces: dict[StackColumn, list[Array]] = {column: [] for column in queries}
         source, done = np.zeros(self.size, np.int64), 0
-        for positions, tables in _blocks(part, max(map(like._stacked_cells, queries.values())), self.size):
+        fixed_cells = max(map(like._stacked_cells, queries.values()))
+        for positions, tables in _blocks(self._parts[prefix], fixed_cells, self._counts_by_part[prefix] > 0):
             stack = like._stack_of(tables, len(positions))
             source[positions] = np.arange(done, done := done + len(positions))
             for column in list(pieces):
@@ -153,18 +160,17 @@ def _read(column: StackColumn, stack: KindSnapshot, query: Query) -> Array:
     return np.broadcast_to(found if found.dtype.kind == "f" else found.astype(np.int64), size)
 
 
-def _blocks(part: SharedTables, fixed_cells: int, size: int) -> Iterator[tuple[Array, list[Entries]]]:
+def _blocks(part: SharedTables, fixed_cells: int, occupied: Array) -> Iterator[tuple[Array, list[Entries]]]:
     """The positions of some snapshots, and their tables. If any have no rows, the first stands for them all.
 
     Every snapshot is padded to the largest of its block, so those of like size go together.
     """
-    occupied = sum_by(part.position(part.tables[0]), part.tables[0].rows, size) > 0
     if not occupied.all():
         yield np.flatnonzero(~occupied)[:1], [Entries.empty(1 + len(spec.shape)) for spec in part.specs]
     for tables in part.chunks():
         low, high = tables[0].coords[0][[0, -1]]
         positions = low + np.flatnonzero(occupied[low : high + 1])
-        starts: list[Array] = [table.coords[0].searchsorted(np.r_[positions, high + 1]) for table in tables]
+        starts = [table.coords[0].searchsorted(np.append(positions, high + 1)) for table in tables]
         cells = fixed_cells + np.diff(sum(starts))
         order = np.argsort(cells, kind="stable")
         while len(order):

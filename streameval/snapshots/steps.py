@@ -62,10 +62,17 @@ class StepStack(Stack):
 class GroupStepStack(Stack):
     """The snapshots of each step's groups in the member at `prefix`, perhaps `by` only some of their keys.
 
-    A window around its groups shows those with rows; where each group has a window, all are shown.
+    A step has the groups with rows in it; if each group has its own window and with `empty_too`, all groups.
     """
 
-    def __init__(self, tables: WindowTables, whole: Snapshot, prefix: str, by: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        tables: WindowTables,
+        whole: Snapshot,
+        prefix: str,
+        by: tuple[str, ...] = (),
+        empty_too: bool = True,
+    ) -> None:
         def groups_of(snapshot: Snapshot) -> GroupedSnapshot:
             return groups_at(snapshot, prefix).by(*by) if by else groups_at(snapshot, prefix)
 
@@ -88,7 +95,7 @@ class GroupStepStack(Stack):
                     partial(self._number, codes),
                     is_regrouped or layout.buckets > 0,
                 )
-                self._shows_all |= bool(layout.steps and layout.steps.by_group)
+                self._shows_all |= bool(empty_too and layout.steps and layout.steps.by_group)
         self._numbers = self._shown(list(parts.values()))
         parts = {
             path: own._replace(position=partial(self._find, own.position)) for path, own in parts.items()

@@ -179,6 +179,20 @@ def test_labels_that_come_late(clock, tmp_path):
     assert [(change.start, change.ended) for change in found if change.group is None] == [(at(30), None)]
 
 
+@pytest.mark.parametrize("name", ["accuracy", "fp", "mcc"])
+def test_judging_groups_together_loses_no_alarm(name, monkeypatch):
+    random = np.random.default_rng(0)
+    truth, hour, group = random.integers([2, 100, 40], size=(200_000, 3)).T
+    broken = (group % 8 == 0) & (hour >= 65 + group // 2) & (hour < 95)
+    predicted = np.where(random.random(len(truth)) < np.where(broken, 0.4, 0.85), truth, 1 - truth)
+    window = se.Window(se.Grouped(se.ConfusionMatrix(2)), span="100h", step="1h")
+    window.update(truth, predicted, time=hour * 3600, group=group, mask=hour >= group % 5)
+    together = window.series(end="latest").changes(name)
+    assert {change.group for change in together} >= {0, 8, 16, 24, 32}
+    monkeypatch.setattr("streameval.snapshots.series._restless", lambda tracks, rules: tracks)
+    assert window.series(end="latest").changes(name) == together
+
+
 def test_nothing_to_judge():
     window = hourly(se.Grouped(matrix()))
     assert window.series().changes("recall") == window.series("occupied").changes("recall") == []

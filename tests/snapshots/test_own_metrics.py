@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 import streameval as se
 from streameval.integrations.prometheus import Collector
 from streameval.snapshots.short_names import checked_names, named_values
-from tests.command import refusal, report, run
+from tests.command import refusal, report, run, spawn
 from tests.streams import close, counted
 
 pytestmark = pytest.mark.usefixtures("own_metrics")
@@ -233,3 +233,14 @@ def test_a_gate_in_the_command(tmp_path):
     assert run("show", state, "--require 'own_dice>=0.99' --metrics", code).exit_code == 1
     code.write_text("import nowhere")
     assert "nowhere" in run("show", state, "--metrics", code).stderr
+
+
+def test_the_command_lets_a_metric_use_pandas_and_scipy(tmp_path):
+    rows, code = tmp_path / "rows.csv", tmp_path / "mine.py"
+    rows.write_text("y,p\n0,0\n0,1\n1,1\n")
+    code.write_text(
+        "import streameval as se\n@se.metric(se.ConfusionMatrix, interval=False)\ndef hits(m):\n"
+        "    import pandas, scipy\n    return pandas.DataFrame(m.matrix).to_numpy().trace()\n"
+    )
+    done = spawn("evaluate", rows, "--truth y --pred p --require hits==2 --metrics", code)
+    assert done.returncode == 0, done.stderr
