@@ -28,6 +28,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # numba keeps very many objects alive, so full collections are slow.
         gc.enable()
 
 

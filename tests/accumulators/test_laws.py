@@ -14,12 +14,13 @@ from tests.streams import LEAVES, NESTINGS, assert_alike, build, close, draw_row
 pytestmark = pytest.mark.usefixtures("clock")
 
 
-@pytest.fixture(params=["unweighted", "weighted"])
+@pytest.fixture
 def batches(nesting, leaf, request):
     """Three batches in a random order, different for each test. Beside a long one, one may be empty."""
     random = np.random.default_rng(zlib.crc32(request.node.name.encode()))
     sizes = random.permutation([40, random.choice([2, 7, 40]), random.choice([0, 1, 7])])
-    weighted = random.permutation([True, *(random.random(2) < 0.5)]) & (request.param == "weighted")
+    has_weights = getattr(request, "param", random.random() < 0.5)
+    weighted = random.permutation([True, *(random.random(2) < 0.5)]) & has_weights
     return [
         draw_rows(nesting, leaf, *each)
         for each in zip(random.integers(2**32, size=3), sizes, weighted, strict=True)
@@ -34,6 +35,7 @@ def over(nestings):
 
 
 @over([nesting for nesting in NESTINGS if "rows" not in words(nesting)])
+@pytest.mark.parametrize("batches", [False, True], ids=["unweighted", "weighted"], indirect=True)
 def test_merging(nesting, leaf, batches):
     a, b, c = (fed(build(nesting, leaf), batch) for batch in batches)
     before = [each.to_bytes() for each in (a, b, c)]

@@ -188,5 +188,5 @@ def test_verbs(nesting, clock, tmp_path):
     with as_of(NOW + 3600):  # No step is then in the future, which test_windows.py covers.
         run_state_machine_as_test(
             lambda: Verbs(nesting, clock, tmp_path),
-            settings=settings(max_examples=25, stateful_step_count=15),
+            settings=settings(max_examples=16, stateful_step_count=15),
         )

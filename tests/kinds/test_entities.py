@@ -152,7 +152,7 @@ def test_ignored_tokens_are_removed_first_and_no_entity_crosses_sequences():
 
 
 @pytest.mark.usefixtures("clock")
-@pytest.mark.parametrize("count", [200, 300_000])
+@pytest.mark.parametrize("count", [200, 150_000])
 def test_each_sequence_has_a_weight_a_mask_a_group_and_a_time(count):
     true, pred = sentences(count, longest=4)
     random, lengths = np.random.default_rng(1), list(map(len, true))

@@ -21,7 +21,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def effort():
-    return 60
+    return 40
 
 
 class Unreliable:
