@@ -106,6 +106,7 @@ def decode_sum(states: Sequence[bytes]) -> tuple[Plan, list[Tally]] | None:
             counts = [table.values[:, 0] for tally in own for table in (tally.tables[0], tally.expired)]
             if not np.concatenate(counts, dtype=np.float64).sum() < MAX_ROWS:
                 return None
+            soundness.check_cells(layout, own)
             totals.append(combine(layout, own))
             soundness.check(kind, layout, totals[-1])
         return plan, totals

@@ -1,12 +1,13 @@
 """Loading trusts nothing: a tally must be one that counting could have made."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streameval.accumulators.kind import Kind
 from streameval.inputs.times import EARLIEST, LATEST
-from streameval.state.entries import Entries, starts_of_runs
+from streameval.state.entries import Entries, concatenate, starts_of_runs
 from streameval.state.keys import has_parts, kinds_of
 from streameval.state.layout import MAX_ROWS, Layout, TableSpec
 from streameval.state.tally import Tally, combine, owners_of
@@ -20,24 +21,13 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
     )
     if width := len(layout.key_names):
         _require(all(has_parts(key, width) for key in tally.groups), "its groups do not match their names")
-    leading, window = [range(len(tally.groups))] * (layout.max_groups > 0), layout.steps
-    leading += [range(layout.buckets)] * (layout.buckets > 0)
-    if window:
-        start, stop = (0, MAX_ROWS) if window.by_rows else (EARLIEST, LATEST)
-        leading.insert(0, range(start // window.length, stop // window.length + 1))
-    for spec, table in zip(layout.tables, tally.tables, strict=True):
-        own = [range(len(tally.labels) if size is None else size) for size in spec.shape]
-        if spec.max_bins:
-            own[2] = range(-(2**63), 2**63)
-        _check_table(table, leading + own, spec)
-    owners = len(tally.groups) if window and window.by_group else int(window is not None)
-    _check_table(tally.expired, [range(owners)], TableSpec(()))
+    check_cells(layout, [tally])
     _require(not tally.expired.weighted and tally.rows < MAX_ROWS, "its rows are not valid")
     _require(
         _is_same(combine(layout, [tally], expire=False, share_bins=False), tally),
         "its tables are not in their canonical form",
     )
-    if window:  # Which steps were in the future depends on when it was saved.
+    if window := layout.steps:  # Which steps were in the future depends on when it was saved.
         rows = tally.tables[0]
         steps = np.bincount(owners_of(layout, rows)[starts_of_runs(rows.coords[0], owners_of(layout, rows))])
         _require(steps.max(initial=0) <= window.kept * (1 if window.by_rows else 2), "it has too many steps")
@@ -48,6 +38,23 @@ def check(kind: Kind, layout: Layout, tally: Tally) -> None:
         not tally.has_sequences or (tally.tables[0].size and not layout.buckets), "it cannot have sequences"
     )
     _require(kind.is_consistent(tally, layout.leading_axes), "its tables contradict each other")
+
+
+def check_cells(layout: Layout, tallies: Sequence[Tally]) -> None:
+    """Enough to make summing them safe: no coordinate or count is out of range."""
+    labels, groups = max(len(own.labels) for own in tallies), max(len(own.groups) for own in tallies)
+    leading, window = [range(groups)] * (layout.max_groups > 0), layout.steps
+    leading += [range(layout.buckets)] * (layout.buckets > 0)
+    if window:
+        start, stop = (0, MAX_ROWS) if window.by_rows else (EARLIEST, LATEST)
+        leading.insert(0, range(start // window.length, stop // window.length + 1))
+    for spec, *tables in zip(layout.tables, *(tally.tables for tally in tallies), strict=True):
+        own = [range(labels if size is None else size) for size in spec.shape]
+        if spec.max_bins:
+            own[2] = range(-(2**63), 2**63)
+        _check_table(concatenate(tables), leading + own, spec)
+    owners = groups if window and window.by_group else int(window is not None)
+    _check_table(concatenate([tally.expired for tally in tallies]), [range(owners)], TableSpec(()))
 
 
 def _are_keys(keys: Any, limit: int, types: tuple[type, ...]) -> bool:
