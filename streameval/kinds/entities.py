@@ -35,7 +35,7 @@ from streameval.state.keys import Column, KeyIndex, distinct, power_of_two
 from streameval.state.layout import TableSpec
 from streameval.state.log import Log, LogType
 from streameval.state.table import Addition, Slots
-from streameval.state.tally import Tally
+from streameval.state.tally import Tally, have_same_outcomes
 from streameval.state.view import View
 
 MAX_TOKENS = 1_000_000  # In one sequence, so that its three counts fit one cell of the first table.
@@ -365,11 +365,10 @@ class _EntitiesKind(Kind):
 
     def is_consistent(self, tally: Tally, leading: int) -> bool:
         sequences, entities = tally.tables
-        by_outcome = np.bincount(entities.coords[-1], entities.rows, OUTCOMES)
-        counts = [axis @ sequences.rows.astype(np.float64) for axis in sequences.coords[leading:]]
-        total = entities_of(by_outcome)
+        each = entities_of(np.eye(OUTCOMES))  # What each outcome counts as.
+        chosen = [(counts > 0)[entities.coords[-1]] for counts in (each.tp, each.fp, each.fn)]
         are_types = all(isinstance(name, str) and name for name in tally.labels)
-        return are_types and np.allclose((total.tp, total.fp, total.fn), counts, rtol=1e-12)
+        return are_types and have_same_outcomes(sequences, entities, leading, chosen)
 
 
 def _mask_of(extras: Any, truth: Any, tokens: int) -> Array:

@@ -13,7 +13,7 @@ from streameval.inputs import device
 from streameval.inputs.backends import Remote
 from streameval.inputs.labels import Labels
 from streameval.kernels import multilabel as kernels
-from streameval.kernels.multilabel import TRUE_NEGATIVE
+from streameval.kernels.multilabel import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_NEGATIVE, TRUE_POSITIVE
 from streameval.kernels.rules import SCORE_RANGE
 from streameval.snapshots import MultilabelSnapshot, Period
 from streameval.state.entries import Array, sum_by
@@ -23,7 +23,7 @@ from streameval.state.log import Log, LogType
 from streameval.state.runs import unlisted_runs
 from streameval.state.score_keys import FloatType, Scale, cut
 from streameval.state.table import Addition, Slots
-from streameval.state.tally import Tally
+from streameval.state.tally import Tally, have_same_outcomes
 from streameval.state.view import View
 
 _LISTED = LogType(rows=2**13, detail="listed")
@@ -159,11 +159,10 @@ class _MultilabelKind(Kind):
         rows, cells = tally.tables
         cells = cells.take(cells.coords[-1] < TRUE_NEGATIVE)
         (tp, fp, fn), (labels, kinds) = rows.coords[leading:], cells.coords[leading:]
-        by_kind = sum_by(kinds, cells.rows.astype(np.float64), 4)[1:]
         by_label = sum_by(np.unique(labels, return_inverse=True)[1], cells.rows.astype(np.float64), 1)
-        from_rows = [counts @ rows.rows.astype(np.float64) for counts in (fp, fn, tp)]
+        chosen = [kinds == kind for kind in (TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE)]
         return bool(
             (tp + fp + fn <= self.width).all()
-            and np.allclose(by_kind, from_rows)
+            and have_same_outcomes(rows, cells, leading, chosen)
             and by_label.max() <= tally.rows
         )

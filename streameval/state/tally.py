@@ -244,3 +244,12 @@ def have_same_rows(first: Entries, second: Entries, leading: int, times: int = 1
     )
     same_places = all(map(np.array_equal, ours.coords, theirs.coords))
     return same_places and np.allclose(ours.values * times, theirs.values, rtol=1e-12)
+
+
+def have_same_outcomes(first: Entries, second: Entries, leading: int, chosen: Sequence[Array]) -> bool:
+    """Whether each of the first table's own coordinates counts the cells `chosen` for it in the second."""
+    for counts, own in zip(first.coords[leading:], chosen, strict=True):
+        outcomes = Entries(first.coords, first.values[:, :1] * counts[:, None].astype(np.float64))
+        if not have_same_rows(outcomes.take(counts > 0), second.take(own), leading):
+            return False
+    return True

@@ -170,7 +170,20 @@ def test_a_negative_count_cannot_hide_in_a_sum():
 
 
 def test_a_sum_takes_no_memory_on_the_word_of_a_state():
-    state = msgpack.unpackb(FORMAT_2["field/columns"][0])
-    state["tables"][0]["columns"] = 2**40
-    with pytest.raises(se.StateError, match="columns"):
-        merge_bytes([sealed(msgpack.packb(state))] * 2)
+    labels, groups = (msgpack.unpackb(FORMAT_2[name][0]) for name in ("field/columns", "grouped-leaf/curves"))
+    labels["tables"][0]["columns"] = 2**40
+    groups["tables"][0]["tables"][0][1] = ["i8", np.array([0, 1, 2**40], "<i8").tobytes()]
+    for state, fault in (labels, "columns"), (groups, "outside"):
+        with pytest.raises(se.StateError, match=fault):
+            merge_bytes([sealed(msgpack.packb(state))] * 2)
+
+
+@pytest.mark.parametrize("leaf", ["multilabel", "entities"])
+def test_tables_must_agree_in_each_step(leaf):
+    window = se.Window(LEAVES[leaf].make(), span="2d", step="1d")
+    window.update(*LEAVES[leaf].draw(np.random.default_rng(0), 10), time=0)
+    state = msgpack.unpackb(window.to_bytes())
+    steps = state["tables"][0]["tables"][1][1]
+    steps[1] = bytes([1] * len(steps[1]))
+    with pytest.raises(se.StateError, match="contradict"):
+        se.from_bytes(sealed(msgpack.packb(state)))
