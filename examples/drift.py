@@ -32,7 +32,7 @@ def scan(rows, random, faded=0.0):
 
 
 def by_scanner_and_second(accumulator):
-    return se.Window(se.Grouped(accumulator), span="2m", step="1s")
+    return se.Window(se.Grouped(accumulator), span="3m", step="1s")
 
 
 def work(number, folder, model, estimated, drift_after, label_delay):

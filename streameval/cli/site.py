@@ -13,7 +13,7 @@ from werkzeug.exceptions import HTTPException
 from streameval.cli import page
 from streameval.cli.failures import shortened
 from streameval.cli.json_text import to_document, to_json
-from streameval.cli.page import views
+from streameval.cli.page import health, views
 from streameval.cli.page.address import Address
 from streameval.cli.store import inventory
 from streameval.integrations._findings import Analyst
@@ -76,6 +76,8 @@ def create_site(poller: Poller, max_series: int, hosts: Sequence[str] | None) ->
     def show_page() -> Response:
         poll = poller.latest()
         findings = analyst.latest(poll.readings, PAGE_PATIENCE)
+        if health.unchecked(poll, findings):  # The first look after a pause is worth a longer wait.
+            findings = analyst.latest(poll.readings)
         return Response(*views.render(location, poll, findings, Address(request.args)))
 
     @site.get("/json")

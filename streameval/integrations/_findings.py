@@ -72,7 +72,7 @@ class Analyst:
     def _refresh(self) -> None:
         for name, reading in self._readings.items():
             if reading.snapshot is not None:
-                self._found = self._found | {name: _findings(reading.accumulator, reading.snapshot)}
+                self._found = self._found | {name: _findings(reading, reading.snapshot)}
         self._found = {name: found for name, found in self._found.items() if name in self._readings}
         took = time.monotonic() - self._started
         self._resting_until = time.monotonic() + REST * took * (took > QUICK)
@@ -87,9 +87,15 @@ def _excused(what: str) -> Iterator[None]:
         _poller.log.warning("cannot compute %s: %r", what, error)
 
 
-def _findings(accumulator: Any, snapshot: Snapshot) -> Findings:
-    began, alarms, intervals = time.time(), {}, {}
-    for prefix, steps in series_by_prefix(accumulator).items() if accumulator.windowed else ():
+def _findings(reading: _poller.Reading, snapshot: Snapshot) -> Findings:
+    began, accumulator, alarms, intervals = time.time(), reading.accumulator, {}, {}
+    # Only the last step is allowed to be unfinished, so it must be the last that anyone has written.
+    end = (
+        max(reading.last_writes) + timedelta(microseconds=1)
+        if reading.last_writes and accumulator._plan.timed
+        else None
+    )
+    for prefix, steps in series_by_prefix(accumulator, end).items() if accumulator.windowed else ():
         for name in watched_names(steps[-1]):
             with _excused(f"the alarms of {prefix}{name}"):
                 alarms[prefix + name] = steps.changes(name)

@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     status: Status | None = None  # Of a join.
     read_version: Callable[[str], Any] | None = None  # From the same keys, for a version's id.
     span: Any = None  # How much of each window the snapshot has.
+    last_writes: Sequence[datetime] = ()  # Of the running publishers. Later steps lack their rows.
 
 
 class Poll(NamedTuple):
@@ -124,13 +125,15 @@ class Poller:
             catalog = self.store.catalog(name)
             if not catalog:  # Deleted since it was listed, or asked for by name.
                 return None if self._name is None else Reading(error="nothing has been written to it")
-            writers = catalog.writers
+            writers, now = catalog.writers, time.time()
             reading = reading_of(catalog.read("latest"), self._span)
+            running = (writer for writer in writers if not (writer.closed or writer.silent))
             return reading._replace(
                 writers=writers,
                 versions=catalog.versions,
                 remarks=catalog.remarks(),
                 read_version=catalog.read,
+                last_writes=[datetime.fromtimestamp(now - writer.age, UTC) for writer in running],
             )
         except Exception as error:
             if isinstance(error, OSError):

@@ -124,7 +124,9 @@ def test_an_alarm_leads_to_its_group_and_to_what_changed(store, payments):
         assert f"accuracy: {payments.accuracy(rows):.4f}" in tip and f"{rows.sum()} rows" in tip
     assert "accuracy of fr, web fell" in group.tips("mark")[0]
 
-    [metric, before, after, *_, verdict] = group.go("with before").table("Differences, as independent")[0]
+    [metric, before, after, *_, verdict] = group.go("compare with before").table(
+        "Differences, as independent"
+    )[0]
     expected = (payments.accuracy(payments.broken & rows) for rows in (payments.age >= 5, payments.age < 5))
     assert (metric, float(before), float(after), verdict) == ("accuracy", *map(rounded, expected), "worse")
 
@@ -150,6 +152,7 @@ def test_periods(store, payments):
     for chosen, first, last in (
         (recent.go("6h"), 5, 0),
         (recent.but(start=start), 9, 0),
+        (recent.but(start=start, end=iso(payments.hour + 99 * HOUR)), 9, 0),
         (recent.but(end=end), 29, 4),
         (recent.but(start=start, end=end), 9, 4),
         (recent.but(start=iso(payments.hour - 8.5 * HOUR), end=iso(payments.hour - 3.9 * HOUR)), 9, 4),
@@ -229,8 +232,8 @@ def test_a_class_shows_what_it_is_confused_with(store):
     assert shown.title.startswith("777 · m")
     assert shown.tiles()["recall/777"] == rounded(sk.recall_score(truth == 777, predicted == 777))
     for title, own, other in (
-        ("Its rows were taken for", truth, predicted),
-        ("Rows taken for it", predicted, truth),
+        ("Class 777 was predicted as", truth, predicted),
+        ("Predicted as 777", predicted, truth),
     ):
         mistakes = Counter(other[(own == 777) & (other != 777)].tolist())
         expected = {str(label): [str(n), f"{n / (own == 777).sum():.1%}"] for label, n in mistakes.items()}
@@ -293,8 +296,25 @@ def test_health(store, clock, tmp_path, monkeypatch):
 def test_alarms_that_are_not_yet_known_do_not_pass_for_health(store, payments, monkeypatch):
     monkeypatch.setattr(_findings.Analyst, "_refresh", lambda analyst: None)
     overview = view(store)
-    assert overview.bar == "No problems so far Alarms are still being worked out."
+    assert overview.bar == "Checking for alarms They are still being worked out."
     assert overview.table("names")[0][1] == "checking"
+
+
+def test_steps_that_a_publisher_has_yet_to_write_are_unfinished(store, clock):
+    """Its last write has three rows of a step that has since ended, and they happen to be wrong."""
+    random, window = np.random.default_rng(0), se.Window(se.ConfusionMatrix(2), span="1h", step="1m")
+    with store.publish("m", window, every="5m") as publisher:
+        window.update(
+            np.ones(9000, int), random.random(9000) < 0.99, time=clock.now - random.uniform(0, 1800, 9000)
+        )
+        window.update([1] * 3, [0] * 3)
+        publisher.flush()
+        clock.now += 150
+        shown = view(store, name="m")
+    assert shown.bar == "No problems"
+    assert ["unfinished" in tip for tip in shown.tips() if "accuracy: 0" in tip or "accuracy: 1" in tip] == [
+        False
+    ] * 30 + [True]
 
 
 def test_a_change_of_version(store, clock):
@@ -350,8 +370,8 @@ def test_an_empty_start_and_rows_that_have_left_the_span(store, clock):
         ({"start": "2020-01-02", "end": "2020-01-01"}, 400, "must start before it ends"),
         ({"threshold": "high"}, 400, "must be a number"),
         ({"vs_end": "noon"}, 200, "A time is written as"),
-        ({"group": "gone"}, 200, " 0 rows"),
-        ({"metric": "x", "groups_sort": "x", "groups_page": "-1"}, 200, "40 rows"),
+        ({"group": "gone"}, 200, "No row of this group"),
+        ({"metric": "x", "groups_sort": "x", "groups_page": "-1"}, 200, "There is no metric “x” here"),
     ],
 )
 def test_a_bad_link_gets_a_reason_on_a_live_page(store, clock, fields, status, words):

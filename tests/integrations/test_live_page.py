@@ -374,7 +374,8 @@ def test_the_drifting_example(page, tmp_path_factory):
         for name in "labelled", "estimated":
             eventually(lambda name=name: healthy_scanners(name), {"front desk", "mail room"})
         page.goto(f"http://127.0.0.1:{port}/")
-        page.get_by_role("link", name="estimated: accuracy of warehouse fell").last.click()
+        problem = page.locator("#problems").get_by_role("row", name="estimated")
+        problem.get_by_role("link", name="accuracy of warehouse fell").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("estimated group warehouse")
         expect(page.locator("main")).to_contain_text("the values are estimates")
     assert example.process.returncode == 0

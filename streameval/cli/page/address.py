@@ -30,7 +30,10 @@ class Address:
 
     def moved(self, **fields: object) -> "Address":
         """Another view, which leaves this one's searches, orders and comparison behind."""
-        return Address({field: self[field] for field in PLACE} | fields)
+        kept = {field: self[field] for field in PLACE}
+        if fields.get("label") and not self["label"]:  # A class has other metrics than the whole.
+            kept["metric"] = ""
+        return Address(kept | fields)
 
     def during(self, span: object = None, start: object = None, end: object = None) -> "Address":
         return self.changed(span=span, start=start, end=end)
@@ -45,6 +48,13 @@ class Address:
         except ValueError:
             raise Failure(f"A time is written as 2026-01-31T14:00, not {shortened(text)}.") from None
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+    def for_input(self, field: str) -> str:
+        """A moment as a form's field takes it."""
+        try:
+            return _text(self.moment(field) or "")
+        except Failure:
+            return ""
 
 
 def _text(value: object) -> str:

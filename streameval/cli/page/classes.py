@@ -27,7 +27,9 @@ def class_listing(scope: Scope) -> Markup:
         return [linked(name, str(scope.address.moved(label=spelt(name.key)))) for name in found]
 
     columns = [ListColumn("class", labels.__getitem__)]
-    columns += [ListColumn(name, own.tolist().__getitem__, name == "support") for name, own in values.items()]
+    for name, own in values.items():
+        is_count = name == "support"
+        columns.append(ListColumn(name, own.tolist().__getitem__, is_count, amount if is_count else None))
     # Among the many classes that are never right, the commonest matter most.
     order = np.lexsort((-values.get("support", np.zeros(len(labels))), values[ranked_by])).tolist()
     return listing(scope.address, "classes", order, names, columns, f"lowest {ranked_by} first")
@@ -46,12 +48,12 @@ def _confusions(snapshot: ConfusionSnapshot, label: Any) -> Iterator[ReportBlock
     mistakes = snapshot.most_confused(2 * len(snapshot.labels), label=label)
     if not mistakes:
         yield Note("This class has not been confused with another.")
-    right = snapshot.tp(label=label)
+    right, [name] = snapshot.tp(label=label), class_names(snapshot, [label])
     missed = [(one.predicted, one.count) for one in mistakes if one.true == label]
     false = [(one.true, one.count) for one in mistakes if one.predicted == label]
     for title, header, found, total in (
-        ("Its rows were taken for", "predicted", missed, right + snapshot.fn(label=label)),
-        ("Rows taken for it were", "true", false, right + snapshot.fp(label=label)),
+        (f"Class {name} was predicted as", "predicted", missed, right + snapshot.fn(label=label)),
+        (f"Predicted as {name}, but truly", "true", false, right + snapshot.fp(label=label)),
     ):
         if found:
             shown, rest = found[:MOST_MISTAKES], found[MOST_MISTAKES:]
@@ -59,5 +61,5 @@ def _confusions(snapshot: ConfusionSnapshot, label: Any) -> Iterator[ReportBlock
             counts = [count for _, count in shown]
             if rest:
                 names, counts = [*names, f"({len(rest):,} more)"], [*counts, sum(count for _, count in rest)]
-            rows = [(name, amount(n), f"{n / total:.1%}") for name, n in zip(names, counts, strict=True)]
+            rows = [(other, amount(n), f"{n / total:.1%}") for other, n in zip(names, counts, strict=True)]
             yield DataTable(title + ", estimated" * snapshot.estimated, (header, "count", "share"), rows)

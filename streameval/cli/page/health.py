@@ -46,9 +46,9 @@ def unchecked(poll: Poll, findings: Mapping[str, Findings]) -> str:
     """Why the alarms may be incomplete, since their absence must not pass for health."""
     windows = [name for name, reading in poll.readings.items() if has_window(reading)]
     if any(name not in findings for name in windows):
-        return "Alarms are still being worked out."
+        return "They are still being worked out."
     age = max((time.time() - findings[name].time for name in windows), default=0)
-    return f"Alarms were worked out {ago(age)}." if age > LATE else ""
+    return f"They were last worked out {ago(age)}." if age > LATE else ""
 
 
 def has_window(reading: Reading) -> bool:

@@ -1,8 +1,9 @@
 """How a scope's metric has moved: its time charts and its alarms."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ class ScopeAlarm(NamedTuple):
 
 
 def alarms_in(scope: Scope, findings: Findings | None) -> list[ScopeAlarm]:
-    """Of its total and of the groups in it: first the open ones, the charted metric's, and the latest."""
+    """Of its total and its groups: first the open ones, then by metric, group and time."""
     found = [
         (flat_name.removeprefix(scope.prefix), change)
         for flat_name, changes in (findings.alarms.items() if findings else ())
@@ -42,7 +43,10 @@ def alarms_in(scope: Scope, findings: Findings | None) -> list[ScopeAlarm]:
             ScopeAlarm(*one, name) for one, name in zip(found, names, strict=True) if scope.includes(name.key)
         ]
     alarms.sort(key=lambda alarm: alarm.change.start, reverse=True)
-    return sorted(alarms, key=lambda alarm: (alarm.change.ended is not None, alarm.metric != scope.metric))
+    return sorted(
+        alarms,
+        key=lambda alarm: (alarm.change.ended is not None, alarm.metric != scope.metric, not alarm.group),
+    )
 
 
 def time_chart(
@@ -91,11 +95,14 @@ def rows_chart(scope: Scope, latest: Reading) -> LineChart:
     return chart._replace(title="Rows per step" if name == "count" else "Its support per step")
 
 
-def _unsettled(scope: Scope, reading: Reading) -> dict[str, Any]:
-    """In a join, the steps from `until` on are provisional if they are shown, and else cut short."""
-    if reading.status is None:
+def _unsettled(scope: Scope, latest: Reading) -> dict[str, Any]:
+    """From when on steps are unfinished, as some of their rows are still to be written, or provisional."""
+    if not isinstance(scope.now, datetime):
         return {}
-    return {"provisional_from" if scope.snapshot.provisional else "now": reading.status.until}
+    # A join's window ends in the step that its settled rows have reached.
+    last_instant = min(scope.now - timedelta(microseconds=1), datetime.fromtimestamp(time.time(), UTC))
+    until = latest.status.until if latest.status and scope.snapshot.provisional else None
+    return {"now": min([last_instant, *latest.last_writes]), "provisional_from": until}
 
 
 @lru_cache(64)
@@ -135,10 +142,12 @@ def alarm_listing(scope: Scope, alarms: Sequence[ScopeAlarm]) -> Markup:
 
     def compared(alarm: ScopeAlarm) -> Any:
         start, end = alarm.change.start, alarm.change.ended
-        return linked("with before", str(place(alarm).during(start=start, end=end).changed(vs_end=start)))
+        return linked(
+            "compare with before", str(place(alarm).during(start=start, end=end).changed(vs_end=start))
+        )
 
     columns = [
-        ListColumn("of", whose),
+        ListColumn("group", whose),
         ListColumn("metric", lambda alarm: alarm.metric),
         ListColumn("before", lambda alarm: alarm.change.before),
         ListColumn("after", lambda alarm: alarm.change.after),
@@ -146,7 +155,7 @@ def alarm_listing(scope: Scope, alarms: Sequence[ScopeAlarm]) -> Markup:
         ListColumn(
             "end", lambda alarm: alarm.change.ended, True, lambda end: moment(end) if end else badge("open")
         ),
-        ListColumn("compare", compared),
+        ListColumn("", compared),
     ]
 
     def names(some: Sequence[ScopeAlarm]) -> list[Any]:

@@ -40,7 +40,7 @@ def listing(
         texts = ((text(item) if text else str(columns[0].value(item))).casefold() for item in items)
         items = [item for item, own in zip(items, texts, strict=True) if all(term in own for term in terms)]
     for column in columns:
-        if sort.removeprefix("-") == column.title:
+        if sort and sort.removeprefix("-") == column.title:
             items, order = _sorted(items, column, sort.startswith("-")), ""
     pages = max(math.ceil(len(items) / rows), 1)
     number = min(max(int(page[:9]), 1), pages) if page.isdecimal() else 1
@@ -58,7 +58,9 @@ def listing(
             column.show(column.value(item)) if column.show else column.value(item) for column in columns[1:]
         ]
 
-    directions = {sort: "ascending"} if not sort.startswith("-") else {sort[1:]: "descending"}
+    directions = (
+        {sort.removeprefix("-"): "descending" if sort.startswith("-") else "ascending"} if sort else {}
+    )
     return Markup(
         render_template(
             "listing.html",

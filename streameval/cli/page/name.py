@@ -40,11 +40,14 @@ def name_view(latest: Reading, findings: Findings | None, address: Address) -> d
     labelled = next((scope for scope in scopes if scope.labels), None)
     findings = findings if reading is latest else None
     windows = [scope for scope in scopes if scope.windowed]
+    usual = reading.span and reading.span.span
     return {
+        "lacks_metric": address["metric"]
+        and not any(one.metric.partition("/")[0] == address["metric"] for one in scopes),
         "members": members * (len(members) > 1),
         "scope": scopes[0],
         "window": next(iter(windows), None),
-        "spans": list(dict.fromkeys(span for scope in windows for span in _spans(scope))),
+        "spans": list(dict.fromkeys(span for scope in windows for span in _spans(scope) if span != usual)),
         "other_groups": scopes[0].is_of_group and other_groups(scopes[0]),
         "sections": [
             member_section(one, latest, findings, one is grouped, one is labelled) for one in scopes

@@ -1,5 +1,6 @@
 """The counts that an address means: one member of a name, in some groups, over some steps."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,12 @@ class Scope:
             end = self.all_steps[
                 -1
             ].end  # As in the charts. Groups with their own windows end at different rows.
+        if isinstance(end, datetime):  # Or a long period would hold nothing but steps to come.
+            end = min(end, self.now)
         if start is not None:
             last: Any = self.now if end is None else end
             if start >= last:
-                raise Failure("A period must start before it ends.")
+                raise Failure("A period must start before it ends, and not in the future.")
             return NearestSpan(
                 self._counts.series(None, last)[-1].end - start
             ), end  # Every step that it touches.
@@ -171,7 +174,7 @@ class Scope:
     @lazy
     def metric(self) -> str:
         """The one that is charted, and that ranks the groups."""
-        asked = self.address["metric"]
+        asked = self.address["metric"] or "recall" * (self.label is not None)
         return next((name for name in self.metrics if name.partition("/")[0] == asked), self.metrics[0])
 
     def overlaps(self, other: "Scope") -> bool:
