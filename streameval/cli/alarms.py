@@ -44,7 +44,7 @@ def find_alarms(accumulator: Any, names: Sequence[str], end: Any) -> tuple[list[
         for name in own if asked else watched_names(steps[-1]):
             alarms += [Alarm(prefix + name, change) for change in steps.changes(name)]
             answered.add(prefix + name)
-        if (occupied := len({row["start"] for row in steps.to_rows([]) if row["count"]})) <= LEAST_HISTORY:
+        if (occupied := int((steps._stack.counts > 0).sum())) <= LEAST_HISTORY:
             where = f" of {prefix[:-1]}" if prefix else ""
             notes.append(
                 f"Alarms need over {LEAST_HISTORY} steps with rows; the window{where} has {occupied}."

@@ -12,6 +12,7 @@ from streameval.cli.failures import Failure, printable
 from streameval.snapshots import Comparison, Interval, Snapshot, compare, walk
 from streameval.snapshots.registry import UnknownName
 from streameval.snapshots.short_names import AmbiguousName, full_name
+from streameval.snapshots.stacks import StackColumn, high_bound, low_bound, value_of
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 METRIC_FILES = "streameval.metric_files"  # Where the context keeps `--metrics`, for a report to name.
@@ -94,11 +95,12 @@ class Gate:
     def judge_each(self, snapshot: Snapshot) -> list[Verdict]:
         """The groups that fail or, if none does, the one that comes closest."""
         groups, own_name = self._groups(snapshot)
-        verdicts = []
-        for key, group in groups.items():
-            # A label that was learnt may be missing from some groups.
-            reading = _value_and_bounds(group, own_name) if _has(group, own_name) else _NO_VALUE
-            verdicts.append(self._verdict(*reading)._replace(scope=f"in group {key!r}"))
+        columns = [StackColumn(own_name, read) for read in (value_of, low_bound, high_bound)]
+        found = [groups._stack.counts] * 3 if own_name == "count" else groups._stack.read(columns)
+        verdicts = [
+            self._verdict(value, Interval(low, high))._replace(scope=f"in group {key!r}")
+            for key, value, low, high in zip(groups, *(column.tolist() for column in found), strict=True)
+        ]
         return self._notable(verdicts)
 
     def _groups(self, snapshot: Snapshot) -> tuple[Any, str]:

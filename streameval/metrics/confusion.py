@@ -79,12 +79,12 @@ class PairOutcomes(ClassOutcomes):
         )
 
 
-def classes_in_use(truth: Array, pred: Array, classes: int) -> tuple[Array, Array, Array]:
-    """The classes of some cells in rising order, and the place among those of each truth and prediction.
+def classes_in_use(classes: int, *axes: Array) -> list[Array]:
+    """The classes of some cells in rising order, then the cells' coordinates as places among those.
 
     With a row of cells for each snapshot, each has its own classes, padded with `classes` at least once.
     """
-    both = np.concatenate([truth, pred], -1)
+    both = np.concatenate(axes, -1)
     if both.ndim == 1:
         used, places = np.unique(both, return_inverse=True)
     else:
@@ -94,7 +94,7 @@ def classes_in_use(truth: Array, pred: Array, classes: int) -> tuple[Array, Arra
         np.cumsum(ordered[:, 1:] != ordered[:, :-1], 1, out=ranks[:, 1:])
         used, places = np.full((len(both), ranks.max(initial=0) + 2), classes), np.empty_like(both)
         used[rows, ranks], places[rows, numbered & 2**bits - 1] = ordered, ranks
-    return used, places[..., : truth.shape[-1]], places[..., truth.shape[-1] :]
+    return [used, *np.split(places, len(axes), -1)]
 
 
 def accuracy(c: PairOutcomes) -> Any:
@@ -121,7 +121,7 @@ def weighted_kappa(truth: Array, pred: Array, weight: Array, classes: int, power
     answered = pred < classes
     farthest = float(max(classes - 1, 1)) ** power
     observed = add_up(share * np.where(answered, np.abs(truth - pred).astype(float) ** power, farthest))
-    positions, rows, columns = classes_in_use(truth, pred, classes)
+    positions, rows, columns = classes_in_use(classes, truth, pred)
     true = sum_into(rows, share, positions.shape[-1])
     predicted = sum_into(columns, share * answered, positions.shape[-1])
     gaps = np.diff(positions).astype(float)

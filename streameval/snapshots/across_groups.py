@@ -9,7 +9,7 @@ import numpy as np
 from streameval.metrics import gaps, intervals
 from streameval.snapshots.base import Interval, KindSnapshot, NoInterval, Snapshot
 from streameval.snapshots.registry import SHARE, Metric, Query
-from streameval.snapshots.stacks import Stack, StackColumn
+from streameval.snapshots.stacks import Stack, StackColumn, high_bound, low_bound, value_of
 from streameval.snapshots.units import LeftOut
 from streameval.state.entries import Array, starts_of_runs, sum_by
 
@@ -63,7 +63,7 @@ class AcrossGroups(KindSnapshot):
         def column(read: Callable[[KindSnapshot, Query], Any]) -> StackColumn:
             return StackColumn(self._name, lambda leaf, query: read(leaf, query.given(options)))
 
-        columns = list(map(column, (StackColumn(self._name).read, *others)))
+        columns = list(map(column, (value_of, *others)))
         if not self._stack.size:  # A wrong name or option is refused all the same.
             columns[0].read(*self._total._find(self._name))
         found = self._stack.read(columns)
@@ -100,9 +100,7 @@ class AcrossGroups(KindSnapshot):
 
     def _bounds(self, query: Query) -> Interval:
         value = self._value(query)
-        *_, lows, highs = self.read(
-            query.options, lambda leaf, own: leaf._bounds(own).low, lambda leaf, own: leaf._bounds(own).high
-        )
+        *_, lows, highs = self.read(query.options, low_bound, high_bound)
         if math.isnan(value) or (lows == highs).all():
             return Interval(value, value)
         if self._summary == "mean":

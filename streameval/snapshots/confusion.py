@@ -13,7 +13,7 @@ from streameval.metrics.arithmetic import add_up, divide, frozen, mean
 from streameval.metrics.confusion import PairOutcomes
 from streameval.snapshots import confusion_intervals
 from streameval.snapshots.base import Period
-from streameval.snapshots.per_class import Average, PerClassSnapshot
+from streameval.snapshots.per_class import SPARSE, Average, PerClassSnapshot
 from streameval.snapshots.registry import NOT_NEGATIVE, SHARE, Query, metric
 from streameval.state.classes import Classes, Label
 from streameval.state.entries import Array, Entries
@@ -209,26 +209,11 @@ class ConfusionSnapshot(PerClassSnapshot):
         return (len(self._classes.labels) + 1) ** 2 if query.metric.custom else 1
 
     def _stacked(self, tables: Sequence[Entries]) -> Self:
-        """Where the classes far outnumber a snapshot's cells, it has outcomes for only those that it uses."""
         pairs, classes = tables[0], len(self._classes.labels)
-        if classes <= 8 * pairs.size:
+        if classes <= SPARSE * pairs.size:
             return self._replace(_pairs=pairs)
-        slots, rows, columns = confusion.classes_in_use(pairs.coords[0], pairs.coords[1], classes)
+        slots, rows, columns = confusion.classes_in_use(classes, *pairs.coords)
         return self._replace(_pairs=pairs, _slots=slots, _slot_pairs=(rows, columns))
-
-    def _of_classes(self, positions: int | Array, amounts: Array) -> Any:
-        if self._slots is None:
-            return super()._of_classes(positions, amounts)
-        keys, stack = self._slot_keys, np.arange(self._stack_size)
-        wanted = np.add.outer(positions, stack * (len(self._classes.labels) + 1))
-        found, unused = keys.searchsorted(wanted), (stack + 1) * self._slots.shape[1] - 1
-        return amounts.take(np.where(keys[found] == wanted, found, unused)).T
-
-    @lazy
-    def _slot_keys(self) -> Array:
-        """A rising number for each snapshot and class of a stack's `_slots`."""
-        assert self._slots is not None
-        return (self._slots + np.arange(self._stack_size)[:, None] * (len(self._classes.labels) + 1)).ravel()
 
     def _against_rest(self, position: int) -> Array:
         truth, pred = self._pairs.coords

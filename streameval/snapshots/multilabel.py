@@ -9,10 +9,12 @@ from streameval.kernels.multilabel import IGNORED, TRUE_NEGATIVE
 from streameval.lazy import lazy
 from streameval.metrics import intervals, ratios
 from streameval.metrics.arithmetic import add_up, divide, frozen, mean
+from streameval.metrics.confusion import classes_in_use
 from streameval.metrics.ratios import ClassOutcomes, Formula
 from streameval.snapshots.base import Period
 from streameval.snapshots.per_class import (
     ROWS_TO_SEE_EVERY_CLASS,
+    SPARSE,
     WORST,
     PerClassSnapshot,
     checked_zero_division,
@@ -61,7 +63,7 @@ class MultilabelSnapshot(PerClassSnapshot):
     def hamming_loss(self) -> float:
         """The share of cells (a row's label) that were predicted wrong."""
         wrong, cells, _ = _hamming(self._outcomes)
-        return divide(add_up(wrong[..., self._listed]), add_up(cells[..., self._listed]))
+        return divide(self._over_listed(wrong), self._over_listed(cells))
 
     @metric(direction="higher", range=SHARE, interval=_exact_match_interval, vectorized=True)
     def exact_match(self) -> float:
@@ -71,7 +73,7 @@ class MultilabelSnapshot(PerClassSnapshot):
     @lazy
     def matrix(self) -> Array:
         """[[tn, fp], [fn, tp]] for each of `labels`, as in scikit-learn."""
-        weight = self._table[..., int(self._weighted)].take(self._listed, -2)
+        weight = self._of_labels(self._listed)[..., int(self._weighted)]
         return frozen(weight.reshape(*weight.shape[:-1], 2, 2))
 
     def plot(self, name: str = "f1", *, n: int = 20, ax: "Axes | None" = None) -> "Axes":
@@ -92,6 +94,7 @@ class MultilabelSnapshot(PerClassSnapshot):
         if self._other_table is not None:
             return self._other_table
         shape = (self._stack_size,) * (self._stack_size > 0) + (len(self._classes.labels),)
+        shape = shape if self._slots is None else self._slots.shape
         table = np.zeros((*shape, 4, 3), np.float64) if self._weighted else np.zeros((*shape, 4, 1), np.int64)
         are_runs = self._cells.coords[-1] >= TRUE_NEGATIVE
         (coords, values), ((*firsts, outcomes), runs) = (
@@ -122,11 +125,32 @@ class MultilabelSnapshot(PerClassSnapshot):
         return rows if rows.ndim else int(rows)
 
     def _stacked_cells(self, query: Query) -> int:
-        return 4 * len(self._classes.labels)
+        return 4 * len(self._classes.labels) if self._weighted or query.metric.custom else 4
 
     def _stack_of(self, tables: Sequence[Entries], size: int) -> Self:
         """The cells keep their snapshot's position as a coordinate, which becomes an axis of `_table`."""
-        return self._replace(_rows=stacked(tables[0], size), _cells=tables[1], _stack_size=size)
+        (rows, cells), labels = tables, len(self._classes.labels)
+        stack = self._replace(_rows=stacked(rows, size), _cells=cells, _stack_size=size)
+        sizes = np.bincount(cells.coords[0], minlength=size)
+        if self._weighted or labels <= SPARSE * sizes.max():  # Weights come in runs of all the labels.
+            return stack
+        slots, places = classes_in_use(labels, stacked(cells, size).coords[0])
+        places = places[np.arange(places.shape[1]) < sizes[:, None]]
+        return stack._replace(
+            _slots=slots, _cells=Entries((cells.coords[0], places, cells.coords[2]), cells.values)
+        )
+
+    def _of_labels(self, positions: int | Array) -> Array:
+        """From `_table`."""
+        return (
+            self._table.take(positions, -3) if self._slots is None else self._table[self._slots_of(positions)]
+        )
+
+    def _over_listed(self, amounts: Array) -> Any:
+        if self._slots is None:
+            return add_up(amounts[..., self._listed])
+        listed = self._averaged[self._slots]
+        return add_up(amounts * listed) + (len(self._listed) - listed.sum(-1)) * amounts[:, -1]
 
     def _exact_rows(self) -> Array:
         self._need_all_labels("exact_match")
@@ -151,7 +175,7 @@ class MultilabelSnapshot(PerClassSnapshot):
         return ratios.terms(formula(rows), self._rows.weight * rows.present, worst if fill is None else fill)
 
     def _against_rest(self, position: int) -> Array:
-        return self._table[..., position, :, :]
+        return self._of_labels(position)
 
     def _average_interval(self, query: Query, level: float) -> tuple[float, float]:
         formula, options = formula_of(query), query.options

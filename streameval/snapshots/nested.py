@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 Key = int | str | tuple[int | str | None, ...] | None
 Regroup = Callable[[tuple[str, ...]], "GroupedSnapshot"]  # From the names of the keys to keep.
+_KEPT_GROUPS = 64
 Z_99 = 2.6  # Groups are ranked by a 99% interval: among many groups, some look bad by chance.
 
 
@@ -64,10 +66,7 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         return _restore_groups, (list(self), list(self.values()), self.total, options)
 
     def __getitem__(self, key: Key) -> Any:
-        position = self._positions[key]
-        if position not in self._built:
-            self._built[position] = self._build(position)
-        return self._built[position]
+        return self._recently_built(self._positions[key])
 
     def __contains__(self, key: object) -> bool:
         return key in self._positions
@@ -171,8 +170,9 @@ class GroupedSnapshot(Snapshot, Mapping[Key, Any]):
         return {key: position for position, key in enumerate(self._keys)}
 
     @lazy
-    def _built(self) -> dict[int, Snapshot]:
-        return {}
+    def _recently_built(self) -> Callable[[int], Snapshot]:
+        """Once read, a group holds arrays as long as the list of classes, so they cannot all be kept."""
+        return lru_cache(_KEPT_GROUPS)(self._build)
 
     def _count(self) -> int:
         return self.total.count

@@ -20,6 +20,7 @@ from streameval.state.entries import Array
 ROWS_TO_SEE_EVERY_CLASS = 500  # Until then, intervals allow that an absent class may yet turn up.
 # What a class counts as in an average where its ratio is 0/0, by the metric's direction.
 WORST: dict[Direction, float] = {"higher": 0.0, "lower": 1.0, None: 0.0}
+SPARSE = 8  # With this many times more classes than cells, a stack's snapshots keep only those that they use.
 CLASSES_ALIKE = ("balanced_accuracy", "mcc", "kappa")
 
 Average = Literal["binary", "macro", "micro", "weighted", "samples"]
@@ -163,7 +164,21 @@ class PerClassSnapshot(LabelledSnapshot):
 
     def _of_classes(self, positions: int | Array, amounts: Array) -> Any:
         """From an array like those of `_outcomes`."""
-        return amounts.T[positions].T
+        return amounts.T[positions].T if self._slots is None else amounts[self._slots_of(positions)]
+
+    def _slots_of(self, positions: int | Array) -> tuple[Array, Array]:
+        """In a stack with `_slots`, an index by snapshot and slot. The last stands for every unused class."""
+        assert self._slots is not None
+        snapshots, keys = np.arange(self._stack_size).reshape(-1, *[1] * np.ndim(positions)), self._slot_keys
+        wanted, width = snapshots * (len(self._classes.labels) + 1) + positions, self._slots.shape[1]
+        found = keys.searchsorted(wanted)
+        return snapshots, np.where(keys[found] == wanted, found % width, width - 1)
+
+    @lazy
+    def _slot_keys(self) -> Array:
+        """A rising number for each snapshot and class of a stack's `_slots`."""
+        assert self._slots is not None
+        return (self._slots + np.arange(self._stack_size)[:, None] * (len(self._classes.labels) + 1)).ravel()
 
     def _ratio(
         self, formula: Formula, average: str | None, label: Label | None, zero_division: Any, worst: float

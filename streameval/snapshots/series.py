@@ -170,15 +170,21 @@ class Series(Displayable, Sequence[Any]):
             return self._tables.summed(self._tables.steps[:0]).value(name) == 0
         return declared.vectorized and not (declared.custom or declared.has_interval)
 
-    @property
+    @lazy
     def _stack(self) -> Stack:
         """Of the steps."""
         return StepStack(self._tables, self._whole) if self._tables else Stack.of(self)
 
+    @lazy
+    def _group_stacks(self) -> dict[tuple[str, bool], GroupStepStack]:
+        return {}
+
     def _groups(self, prefix: str, empty_too: bool) -> tuple[Stack, list[Key], Array, Array]:
         """The groups of all steps in the member at `prefix`, their keys, and the step and key of each."""
         if self._tables:
-            stack = GroupStepStack(self._tables, self._whole, prefix, empty_too=empty_too)
+            if (stack := self._group_stacks.get((prefix, empty_too))) is None:
+                stack = GroupStepStack(self._tables, self._whole, prefix, empty_too=empty_too)
+                self._group_stacks[prefix, empty_too] = stack
             return stack, list(stack.groups), *stack.places
         members, codes = [groups_at(step, prefix) for step in self], dict[Key, int]()
         places = [(at, codes.setdefault(key, len(codes))) for at, own in enumerate(members) for key in own]

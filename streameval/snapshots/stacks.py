@@ -18,11 +18,23 @@ from streameval.state.tally import settle
 BLOCK_CELLS = 2**17  # A block of this many cells stays in the processor's cache.
 
 
+def value_of(leaf: KindSnapshot, query: Query) -> Any:
+    return leaf._value(query)
+
+
+def low_bound(leaf: KindSnapshot, query: Query) -> Any:
+    return leaf._bounds(query).low
+
+
+def high_bound(leaf: KindSnapshot, query: Query) -> Any:
+    return leaf._bounds(query).high
+
+
 class StackColumn(NamedTuple):
     """One number per snapshot. `read` gets the member with this flat name, or a stack of those members."""
 
     name: str
-    read: Callable[[KindSnapshot, Query], Any] = lambda leaf, query: leaf._value(query)
+    read: Callable[[KindSnapshot, Query], Any] = value_of
 
 
 class SharedTables(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streameval.lazy import lazy
 from streameval.snapshots.across_groups import AcrossGroups
 from streameval.snapshots.base import Snapshot
 from streameval.snapshots.nested import GroupedSnapshot, key_reducer, walk
@@ -63,6 +62,7 @@ class GroupStepStack(Stack):
     """The snapshots of each step's groups in the member at `prefix`, perhaps `by` only some of their keys.
 
     A step has the groups with rows in it; if each group has its own window and with `empty_too`, all groups.
+    `places` are the step and the group of each snapshot, as positions in the series and in `groups`.
     """
 
     def __init__(
@@ -76,52 +76,54 @@ class GroupStepStack(Stack):
         def groups_of(snapshot: Snapshot) -> GroupedSnapshot:
             return groups_at(snapshot, prefix).by(*by) if by else groups_at(snapshot, prefix)
 
-        def build(positions: Sequence[int]) -> Iterator[Snapshot]:
-            places = zip(*(axis[positions].tolist() for axis in self.places), strict=True)
-            for step, own in groupby(places, itemgetter(0)):
-                groups = groups_of(tables.step(step))
-                yield from (groups[self.groups._keys[group]] for _, group in own)
-
-        self.groups, self._steps = groups_of(whole), tables.steps
-        parts, self._shows_all = {}, False
+        groups, first_step = groups_of(whole), tables.steps.start
+        parts, shows_all = {}, False
         for path, (layout, tally) in tables.parts.items():
             if path.startswith(prefix):
                 is_regrouped = by not in ((), layout.key_names)
                 keys = map(key_reducer(layout.key_names, by), tally.groups) if is_regrouped else tally.groups
-                codes = np.array([self.groups._positions.get(key, 0) for key in keys], np.int64)
+                codes = np.array([groups._positions.get(key, 0) for key in keys], np.int64)
                 parts[path.removeprefix(prefix)] = SharedTables(
                     layout.tables,
                     tables.of_steps(tally),
-                    partial(self._number, codes),
+                    partial(_numbers_of, first_step, len(groups), codes),
                     is_regrouped or layout.buckets > 0,
                 )
-                self._shows_all |= bool(empty_too and layout.steps and layout.steps.by_group)
-        self._numbers = self._shown(list(parts.values()))
-        parts = {
-            path: own._replace(position=partial(self._find, own.position)) for path, own in parts.items()
-        }
-        super().__init__(build, len(self._numbers), parts, lambda: self.groups)
+                shows_all |= bool(empty_too and layout.steps and layout.steps.by_group)
+        if shows_all:
+            numbers = np.arange(len(tables.steps) * len(groups))
+        else:
+            numbers = _distinct([part.position(part.tables[0]) for part in parts.values()])
+            for path, part in parts.items():
+                parts[path] = part._replace(position=partial(_positions_among, numbers, part.position))
+        places = np.divmod(numbers, max(len(groups), 1))
 
-    @lazy
-    def places(self) -> tuple[Array, Array]:
-        """The step and the group of each snapshot, as positions in the series and in `groups`."""
-        return np.divmod(self._numbers, max(len(self.groups), 1))
+        def build(positions: Sequence[int]) -> Iterator[Snapshot]:
+            chosen = zip(*(axis[positions].tolist() for axis in places), strict=True)
+            for step, own in groupby(chosen, itemgetter(0)):
+                of_step = groups_of(tables.step(step))
+                yield from (of_step[groups._keys[group]] for _, group in own)
 
-    def _number(self, codes: Array, table: Entries) -> Array:
-        """Step × groups + group, for each entry."""
-        steps = table.coords[0].astype(np.int64, copy=False) - self._steps.start
-        return steps * len(self.groups) + codes.take(table.coords[1])
+        super().__init__(build, len(numbers), parts, lambda: groups)
+        self.groups, self.places = groups, places
 
-    def _shown(self, parts: Sequence[SharedTables]) -> Array:
-        if self._shows_all:
-            return np.arange(len(self._steps) * len(self.groups))
-        numbers = np.sort(np.concatenate([part.position(part.tables[0]) for part in parts]), kind="stable")
-        return numbers[starts_of_runs(numbers)]
 
-    def _find(self, number: Callable[[Entries], Array], table: Entries) -> Array:
-        numbers = number(table)
-        starts = np.flatnonzero(starts_of_runs(numbers))
-        return self._numbers.searchsorted(numbers[starts]).repeat(np.diff(starts, append=len(numbers)))
+def _numbers_of(first_step: int, groups: int, codes: Array, table: Entries) -> Array:
+    """Step × groups + group, for each entry."""
+    steps = table.coords[0].astype(np.int64, copy=False) - first_step
+    return steps * groups + codes.take(table.coords[1])
+
+
+def _distinct(pieces: Sequence[Array]) -> Array:
+    """Each piece is nearly in order, which makes this several times faster than `np.unique`."""
+    numbers = np.sort(np.concatenate([own[starts_of_runs(own)] for own in pieces]), kind="stable")
+    return numbers[starts_of_runs(numbers)]
+
+
+def _positions_among(known: Array, numbers_of: Callable[[Entries], Array], table: Entries) -> Array:
+    numbers = numbers_of(table)
+    starts = np.flatnonzero(starts_of_runs(numbers))
+    return known.searchsorted(numbers[starts]).repeat(np.diff(starts, append=len(numbers)))
 
 
 def groups_at(snapshot: Snapshot, prefix: str) -> GroupedSnapshot:

@@ -116,6 +116,36 @@ def test_uneven_groups_of_a_vocabulary_against_scikit_learn(weighted, monkeypatc
         assert row["kappa_quadratic"] == pytest.approx(groups[row["group"]].kappa("quadratic"))
 
 
+@pytest.mark.usefixtures("own_metrics")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_groups_with_few_of_many_tags_against_scikit_learn(weighted):
+    @se.metric(se.MultilabelConfusionMatrix, vectorized=True)
+    def last_true_negatives(m):
+        return m.select([5, 0, 999]).matrix[..., -1, 0, 0]
+
+    random = np.random.default_rng(0)
+    truth, noise = random.random((2, 60, 1000)) < 1 / np.arange(2, 1002) ** 1.3
+    predicted, group = truth ^ noise, random.choice(5, 60, p=[0.5, 0.2, 0.1, 0.1, 0.1])
+    weight = random.random(60) if weighted else None
+    groups = se.Grouped(se.MultilabelConfusionMatrix(1000))
+    groups.update(truth, predicted, group=group, sample_weight=weight)
+    names = ["f1_micro", "f1_macro", "hamming_loss", "exact_match", "fp/1", "last_true_negatives"]
+    for row in groups.compute().to_rows(names):
+        y, p = (side[group == row["group"]] for side in (truth, predicted))
+        how = {"sample_weight": weight[group == row["group"]] if weighted else None}
+        cells = metrics.multilabel_confusion_matrix(y, p, **how)
+        assert [row[name] for name in names] == pytest.approx(
+            [
+                metrics.f1_score(y, p, average="micro", zero_division=0, **how),
+                metrics.f1_score(y, p, average="macro", labels=np.flatnonzero((y | p).any(0)), **how),
+                metrics.hamming_loss(y, p, **how),
+                metrics.accuracy_score(y, p, **how),
+                cells[1, 0, 1],
+                cells[999, 0, 0],
+            ]
+        )
+
+
 def test_gaps_of_every_step():
     random = np.random.default_rng(0)
     truth, predicted, hour, sex, age = random.integers([2, 2, 6, 2, 3], size=(900, 5)).T
