@@ -7,7 +7,7 @@ seen yet. For a proportion this is the Clopper–Pearson interval.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -79,16 +79,10 @@ def resampled(
     draws: int = 4000,
 ) -> tuple[float, float]:
     """Each cell has `weight` and effective `rows`. One more row, of weight `extra`, may fall in any cell."""
-    random = import_late("numpy.random").default_rng(0)
     count = min(draws, max(BLOCK // len(weight), min(200, max(40, 200 * BLOCK // len(weight)))))
     scale, z = divide(weight, rows, 0), normal_quantile(level)
 
     order: Any = "F" if len(weight) < 8 else "C"  # NumPy is slow to sum over a few neighbouring numbers.
-
-    def in_blocks(total: int, function: Callable[[slice, tuple[int, int]], Any]) -> Array:
-        step = max(1, BLOCK // len(weight))
-        parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
-        return np.concatenate([function(part, (part.stop - part.start, len(weight))) for part in parts], -1)
 
     def with_row(table: Array, cell: Any, size: Any = 1.0) -> Array:
         table = table.copy(order)
@@ -96,21 +90,24 @@ def resampled(
         return evaluate(table)
 
     places = np.flatnonzero(extra)
-    effects = in_blocks(
-        len(places), lambda part, shape: with_row(np.broadcast_to(weight, shape), places[part])
+    parts = (places[block.start : block.stop] for block in _blocks(len(places), len(weight)))
+    effects = np.concatenate(
+        [with_row(np.broadcast_to(weight, (len(own), len(weight))), own) for own in parts]
     )
     if np.isnan(effects).all():
         return math.nan, math.nan
     worst, best = places[np.nanargmin(effects)], places[np.nanargmax(effects)]
 
-    def draw(_: slice, shape: tuple[int, int]) -> Array:
-        table, size = random.standard_gamma(rows, shape) * scale, random.standard_exponential(shape[0])
+    def of_draws(smooth: Array, size: Array, whole: Array | None) -> Array:
+        table = smooth * scale
         results = [with_row(table, worst, size), with_row(table, best, size)]
-        if many_classes:
-            results += [evaluate(table), evaluate(random.poisson(rows, shape) * scale)]
-        return np.stack(results)
+        return np.stack(results if whole is None else [*results, evaluate(table), evaluate(whole * scale)])
 
-    results = [values[~np.isnan(values)] for values in in_blocks(count, draw)]
+    draw = _few_draws if count * len(weight) <= BLOCK else _draws
+    blocks = [
+        of_draws(*drawn) for drawn in draw(rows.astype(np.float64).tobytes(), count, bool(many_classes))
+    ]
+    results = [values[~np.isnan(values)] for values in np.concatenate(blocks, -1)]
     value = float(evaluate(weight[None])[0])
     ends = []
     for side, values in (-1, results[0]), (1, results[1]):
@@ -128,6 +125,26 @@ def resampled(
             end += 2 * value - whole.mean() - smooth.mean() + side * z * max(0, whole.std() - smooth.std())
         ends.append(float(end))
     return min(ends[0], value), max(ends[1], value)
+
+
+def _blocks(total: int, cells: int) -> list[range]:
+    step = max(1, BLOCK // cells)
+    return [range(start, min(start + step, total)) for start in range(0, total, step)]
+
+
+def _draws(rows: bytes, count: int, whole_rows: bool) -> Iterator[tuple[Array, Array, Array | None]]:
+    """In blocks: each cell's rows from a gamma distribution, the extra row's size, and perhaps whole rows."""
+    random, means = import_late("numpy.random").default_rng(0), np.frombuffer(rows)
+    for block in _blocks(count, len(means)):
+        shape = len(block), len(means)
+        smooth, size = random.standard_gamma(means, shape), random.standard_exponential(len(block))
+        yield smooth, size, random.poisson(means, shape) if whole_rows else None
+
+
+@functools.lru_cache(4)
+def _few_draws(rows: bytes, count: int, whole_rows: bool) -> Iterable[tuple[Array, Array, Array | None]]:
+    """Drawing takes most of the time, and the next metric of the same counts would draw the same."""
+    return list(_draws(rows, count, whole_rows))
 
 
 def _skew(values: Array) -> float:
