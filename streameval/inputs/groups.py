@@ -104,8 +104,9 @@ def learn_groups(index: KeyIndex, groups: Values) -> tuple[Array, bool]:
     if not isinstance(groups, Column) and index.learn_range(*extent(own := to_int64(groups))):
         return own.reshape(groups.shape), True
     codes, given = distinct(groups)
-    keys, valid = to_keys(given), None
-    if keys is not given:
+    keys, valid = given, None
+    # `to_keys` would word a refusal for every tuple.
+    if (len(given) and type(given[0]) is tuple) or to_keys(given) is not given:
         keys = list(map(to_group_key, given))
         valid = [not isinstance(key, NotALabel) for key in keys]
     return translate(codes, codes_of(index, keys, valid)).reshape(groups.shape), valid is None or all(valid)

@@ -30,7 +30,7 @@ class NotALabel(NamedTuple):
 
 def to_key(value: Any) -> Label | NotALabel | None:
     """An `int` or a `str`; None for a missing value."""
-    if value is None or isinstance(value, NotALabel):
+    if value is None or isinstance(value, NotALabel) or (type(value) is int and abs(value) < 2**63):
         return value
     if isinstance(value, str):
         text = str.__str__(value)
