@@ -9,10 +9,12 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import streameval as se
+from streameval.kinds import curves
 from tests import streams
 
 random = np.random.default_rng(0)
@@ -45,11 +47,12 @@ def long_documents(batches, cap):
 
 
 def a_long_window_of_curves(steps, cap):
-    window = se.Window(se.Curves(), span="30d", step="1m")
+    with mock.patch.object(curves, "_SHARED_BINS", 2**17):  # The real budget takes a minute to fill.
+        window = se.Window(se.Curves(), span="30d", step="1m")
     with room_for(cap):
         for step in range(steps):
             window.update(*streams.binary()(random, 20_000), time=60 * step)
-        assert len(window.to_bytes()) < steps * 2**24 / 43_200 * 2 * 18 + 1000
+        assert len(window.to_bytes()) < 2**17 * 2 * 18
         assert window.compute(end="latest").count == steps * 20_000
 
 

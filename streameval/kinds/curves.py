@@ -27,7 +27,7 @@ from streameval.state.view import View
 
 _BINS_PER_COLUMN = 16_384
 _BINS_IN_ALL = 400_000
-_BINS_IN_A_GROUPING = 2**24
+_SHARED_BINS = 2**24
 _NOT_COUNTED = 2  # As an outcome, beside 0 and 1.
 
 
@@ -91,7 +91,7 @@ class _CurvesKind(Kind):
         self.columns, self.takes_ragged = classes if self.positive is None else 1, self.multilabel
         default_bins = max(FEWEST_BINS, min(_BINS_PER_COLUMN, _BINS_IN_ALL // self.columns))
         settings["max_bins"] = settings["max_bins"] or default_bins
-        shared_bins = _BINS_IN_A_GROUPING * max(settings["max_bins"], default_bins) // default_bins
+        shared_bins = _SHARED_BINS * max(settings["max_bins"], default_bins) // default_bins
         histograms = TableSpec(
             (self.columns, 2, 2**64, 64), 0, settings["max_bins"], self.scale == "probability", shared_bins
         )

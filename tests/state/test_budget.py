@@ -64,6 +64,13 @@ def test_small_groups_leave_their_share_to_a_large_one():
     assert m[0].exact and m[0].roc_auc() == close(roc_auc_score(truth, scores))
 
 
+def test_a_long_window_without_groups_is_exact_while_it_is_small():
+    rows = rows_of(10_000, steps=10, groups=1)
+    del rows["group"]
+    m = counted(se.Window(se.Curves(), span="100000s", step="1s"), **rows).compute(end="latest")
+    assert m.exact and m.roc_auc() == close(roc_auc_score(rows["y_true"], rows["y_pred"]))
+
+
 def test_more_bins_raise_the_budget():
     rows = rows_of(1000, steps=1, groups=2)
     for max_bins, exact in (None, False), (2**18, True):
@@ -75,7 +82,7 @@ def test_more_bins_raise_the_budget():
 
 @pytest.mark.parametrize("name", ["groups", "window", "window of groups", "groups of windows"])
 def test_order_and_sharding_do_not_matter(name, monkeypatch):
-    monkeypatch.setattr(curves, "_BINS_IN_A_GROUPING", 20_000)
+    monkeypatch.setattr(curves, "_SHARED_BINS", 20_000)
     template, rows = NESTINGS[name](se.Curves()), rows_of(100_000, steps=10, groups=30)
     rows["group"] = rows["group"] ** 2 // 30  # Of many sizes.
     if not template.windowed:
