@@ -90,11 +90,8 @@ def _excused(what: str) -> Iterator[None]:
 def _findings(reading: _poller.Reading, snapshot: Snapshot) -> Findings:
     began, accumulator, alarms, intervals = time.time(), reading.accumulator, {}, {}
     # Only the last step is allowed to be unfinished, so it must be the last that anyone has written.
-    end = (
-        max(reading.last_writes) + timedelta(microseconds=1)
-        if reading.last_writes and accumulator._plan.timed
-        else None
-    )
+    is_published = reading.last_writes and accumulator._plan.timed
+    end = max(reading.last_writes) + timedelta(microseconds=1) if is_published else None
     for prefix, steps in series_by_prefix(accumulator, end).items() if accumulator.windowed else ():
         for name in watched_names(steps[-1]):
             with _excused(f"the alarms of {prefix}{name}"):

@@ -9,9 +9,9 @@ from markupsafe import Markup
 
 from streameval.cli.page import comparison
 from streameval.cli.page.address import spelt
+from streameval.cli.page.alarms import ScopeAlarm
 from streameval.cli.page.drawing import drawn
 from streameval.cli.page.health import badge
-from streameval.cli.page.history import ScopeAlarm
 from streameval.cli.page.listing import ListColumn, listing
 from streameval.cli.page.scope import Scope
 from streameval.reports import charts

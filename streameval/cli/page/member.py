@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from streameval.cli.failures import Failure
 from streameval.cli.page import classes, comparison, history
+from streameval.cli.page.alarms import alarm_listing, alarms_in
 from streameval.cli.page.drawing import drawn
 from streameval.cli.page.groups import groups_section
 from streameval.cli.page.scope import Scope
@@ -21,7 +22,7 @@ from streameval.reports.values import named_value
 def member_section(
     scope: Scope, latest: Reading, findings: Findings | None, with_groups: bool, with_classes: bool
 ) -> Markup:
-    address, alarms = scope.address, history.alarms_in(scope, findings)
+    address, alarms = scope.address, alarms_in(scope, findings)
     try:
         other = comparison.other_scope(scope, latest)
         differences = list(comparison.compared(other, scope)) if other else []
@@ -43,7 +44,7 @@ def member_section(
             comparison=differences and drawn(differences, address),
             history=has_steps and drawn([history.time_chart(scope, latest, alarms, other)]),
             rows=has_steps and drawn([history.rows_chart(scope, latest)]),
-            alarms=alarms and history.alarm_listing(scope, alarms),
+            alarms=alarms and alarm_listing(scope, alarms),
             groups=with_groups and groups_section(scope, alarms),
             threshold=threshold,
             details=details and drawn(details, address),

@@ -7,9 +7,10 @@ from typing import Any
 from markupsafe import Markup
 
 from streameval.cli.page.address import Address
+from streameval.cli.page.alarms import alarms_in
 from streameval.cli.page.drawing import drawn
 from streameval.cli.page.health import SEVERE, Problem, ago, badge, has_window
-from streameval.cli.page.history import alarms_in, time_chart
+from streameval.cli.page.history import time_chart
 from streameval.cli.page.listing import ListColumn, listing
 from streameval.cli.page.scope import Scope, members_of
 from streameval.integrations._findings import Findings

@@ -1,14 +1,14 @@
 """The counts that an address means: one member of a name, in some groups, over some steps."""
 
-from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from streameval.accumulators.polling import NearestSpan
 from streameval.cli.failures import Failure, shortened
-from streameval.cli.page.address import PERIOD, Address, key_spelt
-from streameval.integrations._poller import Reading, checked_span, reading_of
+from streameval.cli.page.address import Address, key_spelt
+from streameval.cli.page.period import chosen_period
+from streameval.integrations._poller import Reading, reading_of
 from streameval.lazy import lazy
 from streameval.reports.names import Name, group_names
 from streameval.snapshots import GroupedSnapshot, Series, Snapshot, walk
@@ -45,45 +45,22 @@ class Scope:
         self.member, self.address, self.others = member, address, others
         self.prefix = f"{member}/" if member else ""
         self.reading, self.now = reading, members[member].end
-        self._counts = reading.accumulator.member(member) if member else reading.accumulator
+        self.counts = reading.accumulator.member(member) if member else reading.accumulator
 
     @property
     def windowed(self) -> bool:
-        return self._counts.windowed
+        return self.counts.windowed
 
     @lazy
     def period(self) -> tuple[NearestSpan | None, Any] | None:
-        """The `span` and `end` that the address chose, if it did, and in this window's unit."""
-        address = self.address
-        if not (self.windowed and any(address[field] for field in PERIOD)):
-            return None
-        if address["end"] == "latest":
-            return None, "latest"
-        start, end = address.moment("start"), address.moment("end")
-        if any(moment is not None and type(moment) is not type(self.now) for moment in (start, end)):
-            return None
-        if end is None and isinstance(self.now, int) and self.all_steps:
-            end = self.all_steps[
-                -1
-            ].end  # As in the charts. Groups with their own windows end at different rows.
-        if isinstance(end, datetime):  # Or a long period would hold nothing but steps to come.
-            end = min(end, self.now)
-        if start is not None:
-            last: Any = self.now if end is None else end
-            if start >= last:
-                raise Failure("A period must start before it ends, and not in the future.")
-            return NearestSpan(
-                self._counts.series(None, last)[-1].end - start
-            ), end  # Every step that it touches.
-        span = int(address["span"]) if address["span"].isdecimal() else address["span"]
-        return (None if span in ("", "all") else NearestSpan(checked_span(span))), end
+        return chosen_period(self.address, self.counts, self.now) if self.windowed else None
 
     @lazy
     def whole(self) -> Any:
         """The period's snapshot, with all its groups."""
         if self.period is None and not self.member:
             return self.reading.snapshot
-        return self._computed(self._counts)
+        return self._computed(self.counts)
 
     @property
     def grouped(self) -> bool:
@@ -138,10 +115,6 @@ class Scope:
         span, end = self.period or (None, None)
         return self._own_counts.series(span or "occupied", end)
 
-    @property
-    def all_steps(self) -> Series:
-        return self._counts.series()
-
     @lazy
     def label(self) -> Any:
         """The address's class, if this member has it."""
@@ -181,7 +154,7 @@ class Scope:
         """Whether some rows may be counted in both."""
         if self.reading.accumulator is not other.reading.accumulator:
             return False
-        if self.is_of_group and other.is_of_group and (other.others or self.key != other.key):
+        if self.is_of_group and other.is_of_group and (self.key != other.key) != other.others:
             return False
         if isinstance(self.now, int) and self.grouped and not (self.period and other.period):
             return True  # Each group may number its own rows.
@@ -190,7 +163,7 @@ class Scope:
 
     @lazy
     def _own_counts(self) -> Any:
-        return self._counts._only_groups(self.includes) if self.is_of_group else self._counts
+        return self.counts._only_groups(self.includes) if self.is_of_group else self.counts
 
     def _computed(self, counts: Any) -> Any:
         return counts.compute(*self.period) if self.period else reading_of(counts, self.reading.span).snapshot

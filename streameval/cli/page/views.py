@@ -9,8 +9,9 @@ from streameval.cli.failures import Failure, one_line, printable
 from streameval.cli.page import comparison, health
 from streameval.cli.page.address import Address, key_spelt
 from streameval.cli.page.drawing import shown
-from streameval.cli.page.name import name_view, writer_listing
+from streameval.cli.page.name import name_view
 from streameval.cli.page.overview import overview
+from streameval.cli.page.writers import writer_listing
 from streameval.integrations._findings import Findings
 from streameval.integrations._poller import Poll
 from streameval.reports import html
