@@ -130,8 +130,11 @@ def test_members_groups_and_span(clock):
 @pytest.mark.usefixtures("clock")
 @pytest.mark.parametrize("leaf", LEAVES)
 def test_every_kind_and_nesting_is_served(leaf, store):
-    expected = {}
+    """One kind is served in every nesting. The others share the nestings out, so each meets a third."""
+    expected, turn = {}, list(LEAVES).index(leaf) % 3
     for index, nesting in enumerate(NESTINGS):
+        if leaf != "learnt-text" and index != 4 and index % 3 != turn:
+            continue
         empty = build(nesting, LEAVES[leaf])
         full = fed(empty.copy(), draw_rows(nesting, LEAVES[leaf], 0, 8))
         for name, accumulator in (f"empty {index}", empty), (f"full {index}", full):

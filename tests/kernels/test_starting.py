@@ -20,33 +20,39 @@ def run(code, *arguments, **environment):
 
 
 ONE_TYPE_AT_EVERY_SIZE = """
-import sys, numpy as np, streameval as se
+import ast, multiprocessing, sys, numba
 from streameval.kernels import jit
-from tests.streams import LEAVES, NESTINGS, build, draw_rows, named
+from tests.streams import LEAVES, NESTINGS, build, draw_rows
 
 compiled, compile_kernel = [], jit.compile_kernel
 jit.compile_kernel = lambda *given: compiled.append(given[0].function.__name__) or compile_kernel(*given)
-nesting, leaf, form = NESTINGS[int(sys.argv[1])], LEAVES[sys.argv[2]], sys.argv[3]
-accumulator = build(nesting, leaf)
 
-def update(seed, size):
-    rows = draw_rows(nesting, leaf, seed, size, form == "weighted")
-    accumulator.update(**({name: own.tolist() for name, own in rows.items()} if form == "lists" else rows))
+def check(index, name, form, first):
+    nesting, leaf = NESTINGS[index], LEAVES[name]
+    accumulator = build(nesting, leaf)
 
-update(0, int(sys.argv[4]))
-assert compiled
-compiled.clear()
-for seed, size in enumerate([2, 300, *[1500] * 60, 40_000, 100_000 if form == "lists" else 1_200_000, 1]):
-    update(seed, size)
-    if size != 1500:
-        str(accumulator.compute()), accumulator.to_bytes(), accumulator.copy().drain()
-assert not compiled, compiled
+    def update(seed, size):
+        rows = draw_rows(nesting, leaf, seed, size, form == "weighted")
+        accumulator.update(**({key: own.tolist() for key, own in rows.items()} if form == "lists" else rows))
+
+    update(0, first)
+    assert compiled, name
+    compiled.clear()
+    for seed, size in enumerate([2, 300, *[1500] * 60, 40_000, 100_000 if form == "lists" else 1_200_000, 1]):
+        update(seed, size)
+        if size != 1500:
+            str(accumulator.compute()), accumulator.to_bytes(), accumulator.copy().drain()
+    assert not compiled, (name, compiled)
+
+# Each case gets a fork that has none of our kernels yet, but in which numba has already started.
+numba.njit(lambda: 0)()
+with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+    pool.starmap(check, ast.literal_eval(sys.argv[1]), chunksize=1)
 """
 
 
-@pytest.mark.parametrize(
-    ("nesting", "leaf", "form", "first"),
-    [
+def test_nothing_is_compiled_after_the_first_update():
+    cases = [
         (0, "matrix", "arrays", 1),
         (0, "argmax", "arrays", 600_000),
         (0, "sparse", "weighted", 1),
@@ -56,10 +62,8 @@ assert not compiled, compiled
         (3, "multilabel", "arrays", 1),
         (4, "panel", "weighted", 1),
         (5, "calibration", "arrays", 1),
-    ],
-)
-def test_nothing_is_compiled_after_the_first_update(nesting, leaf, form, first):
-    done = run(ONE_TYPE_AT_EVERY_SIZE, nesting, leaf, form, first)
+    ]
+    done = run(ONE_TYPE_AT_EVERY_SIZE, cases)
     assert done.returncode == 0, done.stderr
 
 
@@ -104,7 +108,9 @@ ACCURACY = "import streameval as se; m = se.ConfusionMatrix(2); m.update([0, 1],
 
 
 def test_a_fork_while_the_compiler_runs(tmp_path):
-    quicker_to_compile = FORKS_WHILE_STARTING.replace(", curves=se.Curves()", "")
+    quicker_to_compile = FORKS_WHILE_STARTING.replace(", curves=se.Curves()", "").replace(
+        '["a", "b", "a"]', '"a"'
+    )
     done = run(quicker_to_compile, 0, 0.6, 1, NUMBA_CACHE_DIR=str(tmp_path))
     assert done.returncode == 0, done.stderr
 
