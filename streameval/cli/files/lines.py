@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streameval.cli.failures import Failure
 
-BLOCK = 1 << 21  # Bytes read at a time.
+BLOCK = 1 << 20  # Bytes read at a time.
 LONGEST_ROW = 1 << 26
 MOST_THREADS = 8
 
