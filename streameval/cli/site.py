@@ -76,7 +76,7 @@ def create_site(poller: Poller, max_series: int, hosts: Sequence[str] | None) ->
     def show_page() -> Response:
         poll = poller.latest()
         findings = analyst.latest(poll.readings, PAGE_PATIENCE)
-        if health.unchecked(poll, findings):  # The first look after a pause is worth a longer wait.
+        if health.unchecked(poll, findings) and analyst.is_worth_waiting_for:  # As after a pause.
             findings = analyst.latest(poll.readings)
         return Response(*views.render(location, poll, findings, Address(request.args)))
 

@@ -54,6 +54,7 @@ class Analyst:
         self._started = self._resting_until = -math.inf
         self._readings: Mapping[str, _poller.Reading] = {}
         self._found: dict[str, Findings] = {}
+        self.is_worth_waiting_for = True  # Until its work has outlasted a request's patience.
 
     def latest(
         self, readings: Mapping[str, _poller.Reading], patience: float | None = None
@@ -75,6 +76,7 @@ class Analyst:
                 self._found = self._found | {name: _findings(reading, reading.snapshot)}
         self._found = {name: found for name, found in self._found.items() if name in self._readings}
         took = time.monotonic() - self._started
+        self.is_worth_waiting_for = took < _poller.PATIENCE
         self._resting_until = time.monotonic() + REST * took * (took > QUICK)
 
 
