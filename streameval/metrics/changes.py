@@ -19,6 +19,7 @@ from streameval.state.entries import Array
 LEAST_HISTORY = 12  # Steps with a value, before which nothing is judged.
 # The evidence that each rule needs. Together they give about one false alarm in 3,000 steps.
 RUN_EVIDENCE, STEP_EVIDENCE, SPLIT_EVIDENCE = 6.3, 8.4, 11.0
+BURST_EVIDENCE, BURST_LENGTHS = 11.0, (3, 6, 12)
 RECOVERY_EVIDENCE = 12.0
 LASTING_EVIDENCE = 6.0  # What the steps of an alarm must still show together, once there are many.
 IMPROVEMENT_EVIDENCE = 5.0  # On top of a rule's own, since an improvement discards the history.
@@ -43,6 +44,7 @@ class Normal(NamedTuple):
     share: Array
     variance: Array  # Of a step of weight 1.
     persistence: Array  # How many steps in a row say as much as one independent step.
+    persistence_so_far: Array  # The same, by the earlier steps alone. Early on it is rougher.
 
 
 def shifts(
@@ -194,7 +196,8 @@ def _normal(x: Array, w: Array, one_row: Array) -> Normal:
     jumps = _before(_squared_jumps(x, w)) + one_row**2
     # From older steps only, or the start of a change would pass for the usual slow swings.
     older = np.maximum(places, min(len(places), 5 * LEAST_HISTORY)) * 4 // 5
-    return Normal(share, squares / (steps - 1), _persistence(jumps / squares, steps).take(older, -1))
+    persistence = _persistence(jumps / squares, steps)
+    return Normal(share, squares / (steps - 1), persistence.take(older, -1), persistence)
 
 
 def _squared_jumps(x: Array, w: Array) -> Array:
@@ -223,16 +226,32 @@ def _cusum(evidence: Array) -> Array:
 
 def _rises(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[Array, Array]:
     """For each step from `first` on: whether it shows a rise, and the evidence of the run that ends there."""
-    usual, variance, persistence = (column[..., first:] for column in normal)
+    usual, variance, persistence, so_far = (column[..., first:] for column in normal)
     seen, own, history = x[..., first:], w[..., first:], np.arange(first, x.shape[-1]) - 1
-    # The usual share and its spread are estimates, which the next two lines allow for as Student's t does.
-    trials = usual * (1 - usual) / (variance * (1 / own + 1 / _before(w)[..., first:]))
-    surprise = np.maximum(2 * trials * _evidence(seen, usual, seen) / history, 1e-12)
-    of_step = history * np.log1p(surprise) / 2
-    trials *= np.log1p(surprise) / surprise / persistence
+    earlier = _before(w)[..., first:]
+    of_step, trials = _surprise(seen, usual, variance * (1 / own + 1 / earlier), history)
     rise = np.minimum(np.sqrt(variance * persistence / np.maximum(own, 1)), (1 - usual) / 2)
-    of_run = _cusum(trials * _evidence(seen, usual, usual + rise))
-    return (of_run > RUN_EVIDENCE + margin) | ((of_step > STEP_EVIDENCE + margin) & (seen > usual)), of_run
+    of_run = _cusum(trials / persistence * _evidence(seen, usual, usual + rise))
+    alarms = (of_run > RUN_EVIDENCE + margin) | ((of_step > STEP_EVIDENCE + margin) & (seen > usual))
+    # A short history soon takes bad steps for normal, so a burst is judged by the steps before its first.
+    weights, sums = _after_zero(own.cumsum(-1)), _after_zero((own * seen).cumsum(-1))
+    for length in BURST_LENGTHS:
+        weight = weights[..., length:] - weights[..., :-length]
+        mean, at = (sums[..., length:] - sums[..., :-length]) / weight, np.s_[..., : weight.shape[-1]]
+        spread = variance[at] * so_far[at] * (1 / weight + 1 / earlier[at])
+        of_burst = _surprise(mean, usual[at], spread, history[at])[0]
+        alarms[..., length - 1 :] |= (of_burst > BURST_EVIDENCE + margin) & (mean > usual[at])
+    return alarms, of_run
+
+
+def _surprise(seen: Array, usual: Array, variance: Array, history: Array) -> tuple[Array, Array]:
+    """The evidence that a share is not the usual one, and how many trials it is worth.
+
+    Like Student's t, it allows for the usual share and the variance being estimates from `history` steps.
+    """
+    trials = usual * (1 - usual) / variance
+    surprise = np.maximum(2 * trials * _evidence(seen, usual, seen) / history, 1e-12)
+    return history * np.log1p(surprise) / 2, trials * np.log1p(surprise) / surprise
 
 
 def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[int, int] | None:
@@ -282,7 +301,7 @@ def _lasting_rise(x: Array, w: Array, first: int, margin: float) -> tuple[int, i
 def _end_of_rise(x: Array, w: Array, one_row: Array, start: int, detected: int) -> int:
     """The step from which the share was back at what it had been before `start`; else `len(x)`."""
     normal = _normal(x[: start + 1], w[: start + 1], one_row)
-    usual, variance, persistence = (float(column[-1]) for column in normal)
+    usual, variance, persistence, _ = (float(column[-1]) for column in normal)
     later = slice(detected + 1 - start, None)
     during = _before(w[start:])[later]
     level = _before((w * x)[start:])[later] / during - usual

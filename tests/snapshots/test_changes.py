@@ -203,3 +203,15 @@ def test_nothing_to_judge():
 def test_a_wrong_name(name, reason):
     with pytest.raises(ValueError, match=reason):
         hourly(se.ConfusionMatrix(3)).series().changes(name)
+
+
+def test_sharp_drops_that_have_ended_are_found_in_a_short_window_of_many_groups():
+    random = np.random.default_rng(0)
+    truth, hour, group = random.integers([2, 60, 40], size=(60_000, 3)).T
+    broken = (group % 8 == 0) & (hour >= 25 + group // 2) & (hour < 55)
+    predicted = np.where(random.random(len(truth)) < np.where(broken, 0.4, 0.85), truth, 1 - truth)
+    window = se.Window(se.Grouped(se.ConfusionMatrix(2)), span="60h", step="1h")
+    window.update(truth, predicted, time=hour * 3600, group=group)
+    found = [one for one in window.series(end="latest").changes("accuracy") if one.group is not None]
+    starts = {one.group: one.start.timestamp() / 3600 for one in found}
+    assert starts == pytest.approx({key: 25 + key // 2 for key in range(0, 40, 8)}, abs=1)
