@@ -261,7 +261,8 @@ def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -
     if not alarms.any():
         return None
     last = int(alarms.argmax())
-    run = slice(int(np.flatnonzero(np.r_[0, of_run[:last]] == 0)[-1]), last + 1)
+    run_start = int(np.flatnonzero(np.r_[0, of_run[:last]] == 0)[-1])
+    run = slice(min(run_start, max(last + 1 - max(BURST_LENGTHS), 0)), last + 1)
     excess = np.cumsum((own[run] * (seen[run] - usual[run.start]))[::-1])
     return first + last - int(np.argmax(excess / np.sqrt(np.cumsum(own[run][::-1])))), first + last
 
