@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from streameval.cli.failures import Failure, printable
-from streameval.integrations._findings import series_by_prefix, watched_names
+from streameval.integrations._findings import end_of_writes, series_by_prefix, watched_names
+from streameval.integrations._poller import last_writes_of
 from streameval.snapshots import Change
 from streameval.snapshots.series import LEAST_HISTORY
 from streameval.snapshots.short_names import full_name
@@ -30,10 +31,13 @@ class Alarm(NamedTuple):
         return {"metric": self.metric, **self.change._asdict()}
 
 
-def find_alarms(accumulator: Any, names: Sequence[str], end: Any) -> tuple[list[Alarm], list[str]]:
+def find_alarms(
+    accumulator: Any, names: Sequence[str], end: Any, writers: Sequence[Any]
+) -> tuple[list[Alarm], list[str]]:
     """The alarms on these names, or by default on the headlines; and notes on what could not be judged."""
     if not accumulator.windowed:
         raise Failure("--alarms compares the steps of a Window, and this state has none")
+    end = end_of_writes(accumulator, last_writes_of(writers)) if end is None else end
     whole = accumulator.compute(end=end)
     asked = list(dict.fromkeys(full_name(whole, name) for name in names))
     for name in asked:

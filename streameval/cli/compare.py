@@ -41,7 +41,7 @@ def compare(
     check_paths([own for own in (a, b) if store is None and os.path.isfile(own)], output.html)
     accumulators, notes = [], []
     for side, own in ("a", a), ("b", b):
-        accumulator, remarks, _ = (open_source(own, name) if store is None else open_source(store, own))()
+        accumulator, remarks, *_ = (open_source(own, name) if store is None else open_source(store, own))()
         accumulators.append(accumulator)
         notes += [f"{side}: {remark}" for remark in remarks]
     return report_comparison(

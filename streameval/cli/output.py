@@ -93,6 +93,7 @@ class Output:
         *,
         skipped: int | None = None,
         notes: Sequence[Any] = (),
+        writers: Sequence[Any] = (),
         refresh: bool = False,
     ) -> int:
         """Print and write all that was asked for, and return the exit status."""
@@ -107,7 +108,7 @@ class Output:
         if self.alarms or self.alarm_on:
             from streameval.cli.alarms import find_alarms
 
-            alarms, on_alarms = find_alarms(accumulator, self.alarm_on, self.end)
+            alarms, on_alarms = find_alarms(accumulator, self.alarm_on, self.end, writers)
             notes = [*notes, *on_alarms]
         remarks = [*map(printable, notes), *map(str, alarms or ()), *map(str, verdicts)]
         self.write_html(sources, snapshot, steps, notes=notes, verdicts=verdicts, alarms=alarms or ())

@@ -58,7 +58,9 @@ def show(
 
 def _report(source: str, opened: Opened, output: Output, refresh: bool = False) -> int:
     sources = [("Source", [source])] + [("Name", [opened.name or ""])] * bool(opened.name)
-    return output.report(opened.accumulator, sources, notes=opened.remarks, refresh=refresh)
+    return output.report(
+        opened.accumulator, sources, notes=opened.remarks, writers=opened.writers, refresh=refresh
+    )
 
 
 def _watch(source: str, read: Callable[[], Opened], output: Output, every: float) -> None:

@@ -1,7 +1,7 @@
 """Where states come from: a file, a store's folder or URL, or a join's database."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -21,6 +21,7 @@ class Opened(NamedTuple):
     accumulator: Any
     remarks: list[Any]  # A store's remarks, or a join's status.
     name: str | None = None  # Within a store or a database.
+    writers: Sequence[Any] = ()
 
 
 def is_store(source: str) -> bool:
@@ -87,8 +88,12 @@ def open_source(
             name = pick_name(store, name)
             catalog = store.catalog(name)
         if writer is not None:
-            return Opened(catalog.read(version, writer), [], name)
-        return Opened(catalog.read(version or "latest"), catalog.remarks(version or "latest"), name)
+            return Opened(
+                catalog.read(version, writer), [], name, [own for own in catalog.writers if own.id == writer]
+            )
+        return Opened(
+            catalog.read(version or "latest"), catalog.remarks(version or "latest"), name, catalog.writers
+        )
 
     return read
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -35,6 +35,11 @@ def watched_names(snapshot: Snapshot) -> list[str]:
     """The headlines and the users' own metrics."""
     custom = [name for name in snapshot.names(custom=True) if snapshot.describe(name).custom]
     return list(dict.fromkeys(snapshot.headlines() + custom))
+
+
+def end_of_writes(accumulator: Any, last_writes: Sequence[datetime]) -> datetime | None:
+    """Where to end the steps for alarms. Only the last may be unfinished, so it must be the last written."""
+    return max(last_writes) + timedelta(microseconds=1) if last_writes and accumulator._plan.timed else None
 
 
 def series_by_prefix(accumulator: Any, end: Any = None) -> dict[str, Series]:
@@ -91,9 +96,7 @@ def _excused(what: str) -> Iterator[None]:
 
 def _findings(reading: _poller.Reading, snapshot: Snapshot) -> Findings:
     began, accumulator, alarms, intervals = time.time(), reading.accumulator, {}, {}
-    # Only the last step is allowed to be unfinished, so it must be the last that anyone has written.
-    is_published = reading.last_writes and accumulator._plan.timed
-    end = max(reading.last_writes) + timedelta(microseconds=1) if is_published else None
+    end = end_of_writes(accumulator, reading.last_writes)
     for prefix, steps in series_by_prefix(accumulator, end).items() if accumulator.windowed else ():
         for name in watched_names(steps[-1]):
             with _excused(f"the alarms of {prefix}{name}"):

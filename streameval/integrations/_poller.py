@@ -46,6 +46,12 @@ class Poll(NamedTuple):
     error: str | None = None  # The store as a whole has failed.
 
 
+def last_writes_of(writers: Sequence[Writer]) -> list[datetime]:
+    """When each running publisher last wrote."""
+    now, running = time.time(), (writer for writer in writers if not (writer.closed or writer.silent))
+    return [datetime.fromtimestamp(now - writer.age, UTC) for writer in running]
+
+
 def by_urgency(writers: Sequence[Writer]) -> list[Writer]:
     """Running writers first, and of those the latest to write, so that the long dead crowd out nobody."""
     return sorted(writers, key=lambda writer: (writer.closed, writer.age))
@@ -125,15 +131,14 @@ class Poller:
             catalog = self.store.catalog(name)
             if not catalog:  # Deleted since it was listed, or asked for by name.
                 return None if self._name is None else Reading(error="nothing has been written to it")
-            writers, now = catalog.writers, time.time()
+            writers = catalog.writers
             reading = reading_of(catalog.read("latest"), self._span)
-            running = (writer for writer in writers if not (writer.closed or writer.silent))
             return reading._replace(
                 writers=writers,
                 versions=catalog.versions,
                 remarks=catalog.remarks(),
                 read_version=catalog.read,
-                last_writes=[datetime.fromtimestamp(now - writer.age, UTC) for writer in running],
+                last_writes=last_writes_of(writers),
             )
         except Exception as error:
             if isinstance(error, OSError):

@@ -67,6 +67,18 @@ def test_each_window_of_a_collection(state):
     assert "name one" in refusal("show", path, "--alarm-on recall")
 
 
+def test_a_step_that_a_publisher_has_only_begun_to_write_is_not_judged(tmp_path, clock):
+    random, window = np.random.default_rng(0), se.Window(se.ConfusionMatrix(2), span="1h", step="1m")
+    with se.Store(tmp_path).publish("m", window, every="5m") as publisher:
+        times = clock.now - random.uniform(0, 1800, 9000)
+        window.update(np.ones(9000, int), random.random(9000) < 0.99, time=times)
+        window.update([1] * 3, [0] * 3)
+        publisher.flush()
+        clock.now += 150
+        assert report("show", tmp_path, "--alarms")["alarms"] == []
+    assert run("show", tmp_path, "--alarms").exit_code == 1  # The step is complete, and all of it is wrong.
+
+
 def test_refusals(state, tmp_path):
     se.ConfusionMatrix(2).save(tmp_path / "plain")
     assert "this state has none" in refusal("show", tmp_path / "plain", "--alarms")

@@ -235,7 +235,7 @@ def test_ids_that_do_not_pair_up_are_counted():
 
 @pytest.mark.parametrize("separator", [",", "\t", ";", " "])
 def test_no_header(separator):
-    table = pd.DataFrame(np.c_[TRUTH, GUESS]).join(pd.DataFrame(SCORES), rsuffix="p")
+    table = pd.concat([pd.DataFrame(np.c_[TRUTH, GUESS]), pd.DataFrame(SCORES)], axis=1)
     table.to_csv("p", sep=separator, header=False, index=False, decimal="," if separator == ";" else ".")
     assert "--no-header" in refusal("evaluate p --truth y --pred p")
     assert values("p --no-header --truth 1 --pred 2")["accuracy"] == ACCURACY
