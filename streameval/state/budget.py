@@ -19,8 +19,8 @@ def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries
     if window and not window.by_group:
         first = starts_of_runs(*rows.coords[: 1 + bool(layout.max_groups)]).nonzero()[0]
         pools, demands = rows.coords[0][first], np.add.reduceat(rows.rows, first)
-        # Without groups only the occupied steps share it, so a long window stays exact while it is small.
-        steps = window.kept if layout.max_groups else min(len(first), window.kept)
+        # Only the occupied steps share it, so a long window stays exact while it is small.
+        steps = min(int(np.count_nonzero(starts_of_runs(pools))), window.kept)
         budget, histograms = budget // steps, 2
     else:
         groups = np.concatenate([rows.coords[bool(window)], expired.coords[0]])

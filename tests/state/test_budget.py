@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,9 +27,10 @@ NESTINGS = {
 }
 
 
-def long_window(**settings):
-    """So many steps leave each a small part of the budget: 2 ** 24 / 100,000 is 167 bins."""
-    return se.Window(se.Grouped(se.Curves(**settings)), span="100000s", step="1s")
+def long_window(steps, **settings):
+    """With a budget that leaves 167 bins to each of so many steps."""
+    with mock.patch.object(curves, "_SHARED_BINS", 167 * steps):
+        return se.Window(se.Grouped(se.Curves(**settings)), span="100000s", step="1s")
 
 
 def rows_of(count, steps, groups, seed=0):
@@ -48,7 +50,7 @@ def test_a_window_of_groups_levels_off_and_stays_close():
     sizes = []
     for count in 30_000, 300_000:
         rows = rows_of(count, steps=20, groups=3)
-        window = in_batches(long_window(), rows, [slice(None)])
+        window = in_batches(long_window(20), rows, [slice(None)])
         m, exact = window.compute(end="latest").total, roc_auc_score(rows["y_true"], rows["y_pred"])
         assert m.count == count and abs(m.roc_auc() - exact) < 2e-3
         assert m.bounds("roc_auc").low <= exact <= m.bounds("roc_auc").high
@@ -58,16 +60,19 @@ def test_a_window_of_groups_levels_off_and_stays_close():
 
 def test_small_groups_leave_their_share_to_a_large_one():
     truth, scores = (np.tile(own, 5) for own in ORDINARY["ordinary"].draw(50))
-    window = counted(long_window(), truth, scores, time=START, group=0)
+    window = counted(long_window(1), truth, scores, time=START, group=0)
     window.update(truth[:40], scores[:40], time=START, group=np.arange(1, 41))
     m = window.compute(end="latest")
     assert m[0].exact and m[0].roc_auc() == close(roc_auc_score(truth, scores))
 
 
-def test_a_long_window_without_groups_is_exact_while_it_is_small():
-    rows = rows_of(10_000, steps=10, groups=1)
-    del rows["group"]
-    m = counted(se.Window(se.Curves(), span="100000s", step="1s"), **rows).compute(end="latest")
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_long_window_is_exact_while_it_is_small(grouped):
+    rows, inner = rows_of(10_000, steps=10, groups=3), se.Grouped(se.Curves()) if grouped else se.Curves()
+    if not grouped:
+        del rows["group"]
+    m = counted(se.Window(inner, span="100000s", step="1s"), **rows).compute(end="latest")
+    m = m.total if grouped else m
     assert m.exact and m.roc_auc() == close(roc_auc_score(rows["y_true"], rows["y_pred"]))
 
 
@@ -75,7 +80,7 @@ def test_more_bins_raise_the_budget():
     rows = rows_of(1000, steps=1, groups=2)
     for max_bins, exact in (None, False), (2**18, True):
         assert (
-            in_batches(long_window(max_bins=max_bins), rows, [slice(None)]).compute(end="latest")[0].exact
+            in_batches(long_window(1, max_bins=max_bins), rows, [slice(None)]).compute(end="latest")[0].exact
             == exact
         )
 
@@ -95,11 +100,12 @@ def test_order_and_sharding_do_not_matter(name, monkeypatch):
     assert whole == in_batches(template.copy(), rows, np.array_split(np.argsort(rows["y_pred"]), 9))
 
 
-def test_a_format_1_state_over_the_budget_opens_whole_and_merges():
+def test_a_format_1_state_over_the_budget_opens_whole_and_merges(monkeypatch):
+    monkeypatch.setattr(curves, "_SHARED_BINS", 167)
     window = se.load(Path(__file__).parents[1] / "golden/format-1-grouped-curves.msgpack")
     m = se.from_bytes(window.to_bytes()).compute(end="latest").total
     assert m.exact and m.count == 900 and m.roc_auc() == close(GOLDEN_AUC)
-    merged = window + counted(long_window(), [0, 1], [0.2, 0.7], time=START, group=5)
+    merged = window + counted(long_window(1), [0, 1], [0.2, 0.7], time=START, group=5)
     m = merged.compute(end="latest").total
     assert m.count == 902 and abs(m.roc_auc() - GOLDEN_AUC) < 5e-3
 
