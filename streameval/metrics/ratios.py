@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streameval.lazy import lazy
-from streameval.metrics.arithmetic import TINY, add_up, divide, mean
+from streameval.metrics.arithmetic import TINY, divide, mean
 from streameval.state.entries import Array
 
 
@@ -114,8 +114,3 @@ def terms(ratio: Ratio, weight: Array, zero_division: float | None = None) -> tu
 
 def average(ratio: Ratio, weight: Array, zero_division: float | None = None) -> Any:
     return mean(*terms(ratio, weight, zero_division))
-
-
-def pooled(ratio: Ratio, kept: Array, zero_division: float | None = None) -> Any:
-    part, whole, chance = (add_up(side * kept) for side in ratio)
-    return each((part, whole, chance), zero_division)

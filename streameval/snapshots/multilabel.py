@@ -63,7 +63,7 @@ class MultilabelSnapshot(PerClassSnapshot):
     def hamming_loss(self) -> float:
         """The share of cells (a row's label) that were predicted wrong."""
         wrong, cells, _ = _hamming(self._outcomes)
-        return divide(self._over_listed(wrong), self._over_listed(cells))
+        return divide(self._over_classes(wrong), self._over_classes(cells))
 
     @metric(direction="higher", range=SHARE, interval=_exact_match_interval, vectorized=True)
     def exact_match(self) -> float:
@@ -146,7 +146,8 @@ class MultilabelSnapshot(PerClassSnapshot):
             self._table.take(positions, -3) if self._slots is None else self._table[self._slots_of(positions)]
         )
 
-    def _over_listed(self, amounts: Array) -> Any:
+    def _over_classes(self, amounts: Array) -> Any:
+        """Every label is decided for every row, so one that is never true or predicted has its part too."""
         if self._slots is None:
             return add_up(amounts[..., self._listed])
         listed = self._averaged[self._slots]
@@ -187,7 +188,8 @@ class MultilabelSnapshot(PerClassSnapshot):
     def _pooled_interval(self, query: Query, formula: Formula, level: float) -> tuple[float, float]:
         """For a ratio that is pooled or averaged over the labels."""
         table, c = self._table, self._outcomes
-        absent_too = formula is _hamming or self.count < ROWS_TO_SEE_EVERY_CLASS
+        is_pooled = formula is _hamming or query.options.get("average") == "micro"
+        absent_too = is_pooled or self.count < ROWS_TO_SEE_EVERY_CLASS
         listed = self._averaged[:-1] & (c.present + c.tn * absent_too > 0)
         rarest = [np.argmin(np.where(listed, side, np.inf)) for side in (c.true, c.predicted, c.tn)]
         design_effect = intervals.design_effect(formula, self._row_outcomes, self._rows.values, table)

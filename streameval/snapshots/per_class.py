@@ -197,10 +197,15 @@ class PerClassSnapshot(LabelledSnapshot):
                 formula(self._outcomes), weight, worst if zero_division is None else zero_division
             )
         if average == "micro":
-            return ratios.pooled(formula(self._outcomes), self._kept, zero_division)
+            part, whole, chance = map(self._over_classes, formula(self._outcomes))
+            return ratios.each((part, whole, chance), zero_division)
         if average is None:
             return frozen(self._of_classes(self._listed, ratios.each(formula(self._outcomes), zero_division)))
         raise self._bad_average(average)
+
+    def _over_classes(self, amounts: Array) -> Any:
+        """The sum that micro averages and counts use."""
+        return add_up(amounts * self._kept)
 
     def _class_count(self, amounts: Array, average: str | None, label: Label | None) -> Any:
         if label is not None or average == "binary":
@@ -211,7 +216,7 @@ class PerClassSnapshot(LabelledSnapshot):
         elif average is None:
             chosen = self._of_classes(self._listed, amounts)
         elif average in self._averages:
-            chosen = add_up(amounts * self._kept)
+            chosen = self._over_classes(amounts)
         else:
             raise self._bad_average(average)
         number = float if self._weighted else int

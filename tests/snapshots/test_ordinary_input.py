@@ -116,3 +116,12 @@ def test_the_best_threshold_within_limits_on_counts(name, limits, allowed, weigh
     )
     assert score(FLAG, threshold <= SCORE, sample_weight=weight) == close(best)
     assert allowed(*sk.confusion_matrix(FLAG, threshold <= SCORE, sample_weight=weight).ravel())
+
+
+def test_a_label_that_never_occurs_has_its_part_in_multilabel_micro_averages():
+    truth, predicted = np.array([[1, 0, 0], [0, 0, 0]] * 300), np.array([[1, 1, 0], [0, 0, 0]] * 300)
+    m = se.evaluate(se.Grouped(se.MultilabelConfusionMatrix(3)), truth, predicted, group="a")
+    assert m.total.fpr(average="micro") == pytest.approx(1 / 5) and m.total.tn(average="micro") == 1200
+    assert m.to_rows(["specificity_micro"])[0]["specificity_micro"] == pytest.approx(4 / 5)
+    low, high = m.total.interval("fpr_micro")
+    assert 0.17 < low < 1 / 5 < high < 0.23
