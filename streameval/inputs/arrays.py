@@ -126,10 +126,12 @@ def _pack(values: Any) -> Array | None:
 
 
 def _from_torch(tensor: Any) -> Values:
+    torch = sys.modules["torch"]
     try:
-        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+        if tensor.dtype is not torch.bfloat16:  # It is common, and PyTorch takes long to raise an error.
+            return (tensor.detach() if tensor.requires_grad else tensor).numpy()
     except (TypeError, RuntimeError):  # Of a type or layout that NumPy lacks, or on a device.
-        torch = sys.modules["torch"]
+        pass
     if hasattr(tensor, "full_tensor"):
         if not all(placement.is_replicate() for placement in tensor.placements):
             raise TypeError(

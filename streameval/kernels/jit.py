@@ -23,6 +23,7 @@ def run({parameters}):
     take_gil(thread)
     return result
 """
+_helpers: dict[Any, Any] = {}  # Kernels share them, so that each is compiled once for each type.
 
 
 def compile_kernel(kernel: Kernel, arguments: tuple[Any, ...], dispatcher: Any) -> tuple[Any, Any]:
@@ -34,7 +35,7 @@ def compile_kernel(kernel: Kernel, arguments: tuple[Any, ...], dispatcher: Any) 
         with jit_enabled():
             scope = {
                 "__name__": __name__,
-                "body": _inlined(kernel.function, kernel.helpers),
+                "body": numba.njit(inline="always")(_with_compiled_helpers(kernel.function, kernel.helpers)),
                 "release_gil": intrinsics.release_gil,
                 "take_gil": intrinsics.take_gil,
             }
@@ -55,18 +56,23 @@ def _globals_of(function: Any, helpers: dict[str, Any]) -> dict[str, Any]:
     return {name: scope[name] for name in function.__code__.co_names if name in scope}
 
 
-def _inlined(function: Any, helpers: dict[str, Any]) -> Callable[..., Any]:
+def _with_compiled_helpers(function: Any, helpers: dict[str, Any]) -> Callable[..., Any]:
     scope = {"__name__": function.__module__}
     for name, value in _globals_of(function, helpers).items():
         if isinstance(value, LateModule):
             value = importlib.import_module(value.name)
-        scope[name] = _inlined(value, helpers) if hasattr(value, "is_helper") else value
-    twin = types.FunctionType(function.__code__, scope)
-    if hasattr(function, "fastmath"):  # Inlined by numba, it would lose its options; LLVM keeps them.
-        return numba.njit(forceinline=True, no_cpython_wrapper=True, fastmath=function.fastmath, **_OPTIONS)(
-            twin
-        )
-    return numba.njit(inline="always")(twin)
+        scope[name] = _compiled_helper(value, helpers) if hasattr(value, "is_helper") else value
+    return types.FunctionType(function.__code__, scope)
+
+
+def _compiled_helper(function: Any, helpers: dict[str, Any]) -> Any:
+    """LLVM inlines it. numba's own inlining is far slower, and would lose its options."""
+    key = function, repr(list(_sources_of(function, helpers)))
+    if key not in _helpers:
+        options = {**_OPTIONS, "fastmath": getattr(function, "fastmath", False)}
+        jit = numba.njit(forceinline=True, no_cpython_wrapper=True, **options)
+        _helpers[key] = jit(_with_compiled_helpers(function, helpers))
+    return _helpers[key]
 
 
 def _sources_of(function: Any, helpers: dict[str, Any]) -> Iterator[Any]:
