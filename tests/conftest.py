@@ -70,6 +70,14 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
+def rough_intervals(monkeypatch):
+    """For tests that show many intervals and check none of their values."""
+    from streameval.metrics import intervals
+
+    monkeypatch.setitem(intervals.resampled.__kwdefaults__, "draws", 100)
+
+
+@pytest.fixture
 def hasty_threads():
     """Switch threads as often as Python can."""
     interval = sys.getswitchinterval()

@@ -398,7 +398,7 @@ def test_a_metric_of_ones_own(store):
 
 @pytest.mark.usefixtures("clock")
 @pytest.mark.parametrize("leaf", LEAVES)
-def test_every_kind_and_nesting_can_be_drilled_into(store, leaf):
+def test_every_kind_and_nesting_can_be_drilled_into(store, leaf, rough_intervals):
     """Follows links that narrow the view, until none does."""
     nesting = NESTINGS[list(LEAVES).index(leaf) % len(NESTINGS)]
     rows = draw_rows(nesting, LEAVES[leaf], 0, 40)

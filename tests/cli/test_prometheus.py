@@ -129,7 +129,7 @@ def test_members_groups_and_span(clock):
 
 @pytest.mark.usefixtures("clock")
 @pytest.mark.parametrize("leaf", LEAVES)
-def test_every_kind_and_nesting_is_served(leaf, store):
+def test_every_kind_and_nesting_is_served(leaf, store, rough_intervals):
     """One kind is served in every nesting. The others share the nestings out, so each meets a third."""
     expected, turn = {}, list(LEAVES).index(leaf) % 3
     for index, nesting in enumerate(NESTINGS):

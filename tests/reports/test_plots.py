@@ -20,7 +20,7 @@ def _figures():
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_plot_renders(kind, case):
+def test_every_plot_renders(kind, case, rough_intervals):
     ax = subjects(case)[kind].plot()
     ax.figure.savefig(io.BytesIO(), format="png", dpi=30)  # Invalid maths in a label would raise here.
     assert ax.get_title() and ax.get_xlabel()
