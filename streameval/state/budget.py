@@ -6,6 +6,8 @@ from streameval.state.coarsening import FEWEST_BINS, MaxBins
 from streameval.state.entries import Array, Entries, order_by, starts_of_runs, sum_by
 from streameval.state.layout import Layout, TableSpec
 
+_SHORT_WINDOW = 2048  # Steps.
+
 
 def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries) -> MaxBins:
     """A group needs no more bins than it has rows, and leaves the rest of its share to the others.
@@ -19,8 +21,10 @@ def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries
     if window and not window.by_group:
         first = starts_of_runs(*rows.coords[: 1 + bool(layout.max_groups)]).nonzero()[0]
         pools, demands = rows.coords[0][first], np.add.reduceat(rows.rows, first)
-        # Only the occupied steps share it, so a long window stays exact while it is small.
-        steps = min(int(np.count_nonzero(starts_of_runs(pools))), window.kept)
+        # Only the occupied steps share it, so a long window stays exact while it is small. A short one of
+        # groups soon fills, and would only have to coarsen its bins over and over.
+        is_short = layout.max_groups and window.kept <= _SHORT_WINDOW
+        steps = window.kept if is_short else min(int(np.count_nonzero(starts_of_runs(pools))), window.kept)
         budget, histograms = budget // steps, 2
     else:
         groups = np.concatenate([rows.coords[bool(window)], expired.coords[0]])
