@@ -92,7 +92,7 @@ class Race:
 
     name: str
     contenders: Callable[[], Any]
-    targets: Mapping[str, float] = field(default_factory=dict)  # The least ratio, by role.
+    targets: Mapping[str, float | None] = field(default_factory=dict)  # The least ratio, by role, in order.
     one_thread: bool = False  # Also time streameval on one thread.
     rounds: int = 9
     sample: float = 0.01  # Calls are repeated until a sample lasts this many seconds; with 0, never.

@@ -37,7 +37,8 @@ def auc(rows: int) -> Iterator[Contender]:
     truth, scores = data.binary(rows)
     tensors = torch.from_numpy(scores), torch.from_numpy(truth)
     yield ours(se.Curves, lambda m: m.roc_auc(), truth, scores)
-    yield Contender("scikit-learn", partial(sklearn.metrics.roc_auc_score, truth, scores), role=USUAL)
+    run = partial(sklearn.metrics.roc_auc_score, truth, scores)
+    yield Contender("scikit-learn", run, role=USUAL if rows < M else "")  # There it has a target of its own.
     yield Contender("torcheval", partial(torcheval.binary_auroc, *tensors), role=USUAL)
     run = partial(torchmetrics.binary_auroc, *tensors, validate_args=False)
     yield Contender("torchmetrics", run, role=USUAL)
@@ -48,7 +49,7 @@ def auc(rows: int) -> Iterator[Contender]:
 
     def fixed_bins() -> float:
         cells = (scores * np.float32(4095)).astype(np.intp) * 2 + truth
-        return peers.auc_of_bins(np.bincount(cells, minlength=2 * 4096).reshape(-1, 2))
+        return peers.auc_of_bins(np.bincount(cells, minlength=2 * 4096))
 
     if rows >= M:  # An approximation, which is fair only where ours is one too.
         yield Contender("4,096 fixed bins", fixed_bins)
@@ -137,15 +138,12 @@ def next_tokens() -> Iterator[Contender]:
 
 
 def workloads() -> Iterator[Race]:
-    for rows, size, target in (
-        (1000, "1,000", 0.5),
-        (10**4, "10,000", 2),
-        (10**5, "100,000", 2),
-        (M, "1M", 12),
-    ):
-        yield Race(f"AUC of {size} scores", partial(auc, rows), {FASTEST: target})
+    for rows, target in (1000, 0.5), (10_000, 2), (100_000, 2):
+        yield Race(f"AUC of {rows:,} scores", partial(auc, rows), {FASTEST: target})
+    targets = {FASTEST: 12, USUAL: None, "scikit-learn": 40, "4,096 fixed bins": 0.5}
+    yield Race("AUC of 1M scores", partial(auc, M), targets)
     yield Race("Macro AUC of 50,000 × 1,000 logits, in batches", macro_auc_of_logits, {FASTEST: 2})
-    yield Race("ECE of 1M scores", ece, {USUAL: 15})
+    yield Race("ECE of 1M scores", ece, {USUAL: 15, FASTEST: 2})
     yield Race("Macro F1 of 1,000 labels, 10 classes", partial(macro_f1, 1000, 10), {"fast-stats": 3})
     yield Race("Macro F1 of 1M labels, 2 classes", partial(macro_f1, M, 2), {"fast-stats": 6})
     for rows, size, classes in (65_536, "65,536", 10), (4 * M, "4M", 1000):
