@@ -50,9 +50,10 @@ def read(*arrays: np.ndarray) -> Contender:
 
 
 def auc_of_bins(counts: np.ndarray) -> float:
-    """From the counts of negatives and positives in ascending bins, of shape (bins, 2)."""
-    negatives, positives = counts.T.astype(float)
-    return positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum())
+    """From the counts of negatives and positives in ascending bins, flat or of shape (bins, 2)."""
+    negatives, positives = counts.reshape(-1, 2).T.astype(float)
+    pairs = positives.sum() * negatives.sum()
+    return positives @ (negatives.cumsum() - negatives / 2) / pairs if pairs else np.nan
 
 
 def specialist_matrices(truth: np.ndarray, predicted: np.ndarray, classes: int) -> Iterator[Contender]:

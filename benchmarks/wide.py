@@ -20,7 +20,7 @@ import scipy.sparse
 import torch
 
 import streameval as se
-from benchmarks import data, memory, report
+from benchmarks import data, memory, peers, report
 from benchmarks.harness import Contender, Gauge, Race, Result
 
 SIZES = (256, 4096, 65_536, 300_000, 3_000_000)
@@ -103,12 +103,6 @@ def share_right(counts: np.ndarray) -> float:
     return counts[:: math.isqrt(counts.size) + 1].sum() / counts.sum()
 
 
-def auroc(counts: np.ndarray) -> float:
-    negatives, positives = counts.reshape(-1, 2).T.astype(float)
-    pairs = positives.sum() * negatives.sum()
-    return positives @ (negatives.cumsum() - negatives / 2) / pairs if pairs else math.nan
-
-
 @dataclass(frozen=True)
 class Job:
     make: Callable[[], Any]
@@ -142,7 +136,7 @@ JOBS = {
         share_right,
     ),
     "`TopK`": Job(partial(se.TopK, 3), logits, "top3_accuracy", ranks, lambda n: n[:3].sum() / n.sum()),
-    "`Curves`": Job(se.Curves, data.binary, "roc_auc", score_bins, auroc),
+    "`Curves`": Job(se.Curves, data.binary, "roc_auc", score_bins, peers.auc_of_bins),
     "`Calibration`": Job(
         se.Calibration, data.binary, "brier", calibration_sums, lambda n: n[-2] / n[:16].sum()
     ),

@@ -27,12 +27,6 @@ def every_request_waits_for_a_read(monkeypatch):
     monkeypatch.setattr(site, "PAGE_PATIENCE", 60)
 
 
-@pytest.fixture
-def store(tmp_path):
-    (tmp_path / "store").mkdir()
-    return se.Store(tmp_path / "store")
-
-
 def plain(html):
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
 

@@ -39,12 +39,6 @@ def every_scrape_reads(monkeypatch):
     monkeypatch.setattr(_poller, "PATIENCE", 60)
 
 
-@pytest.fixture
-def store(tmp_path):
-    (tmp_path / "store").mkdir()
-    return se.Store(tmp_path / "store")
-
-
 class Scrape:
     """The text that a scrape gives, parsed."""
 
