@@ -12,7 +12,9 @@ from streameval.state.layout import Layout, Vantage
 if TYPE_CHECKING:
     from streameval.accumulators.kind import Kind
 
-_MOST_SHARED_PLANS, _LARGEST_SHARED_SETTINGS = 128, 2**14  # Bytes. So little is kept alive for good.
+# Shared plans outlive their accumulators, so both their number and their size are capped.
+_MOST_SHARED_PLANS = 128
+_LARGEST_SHARED_SETTINGS = 2**14  # Bytes.
 _shared_plans: dict[Any, "Plan"] = {}
 
 
@@ -51,9 +53,8 @@ class Plan:
     def shared(self) -> "Plan":
         """An earlier plan with the same settings, if there is one: its encoders are made already."""
         settings = msgpack.packb(self.settings)
-        if len(settings) > _LARGEST_SHARED_SETTINGS or not all(
-            one._is_shared for one in self.members.values()
-        ):
+        members_are_shared = all(member._is_shared for member in self.members.values())
+        if len(settings) > _LARGEST_SHARED_SETTINGS or not members_are_shared:
             return self
         if len(_shared_plans) >= _MOST_SHARED_PLANS:
             _shared_plans.clear()

@@ -88,12 +88,10 @@ def open_source(
             name = pick_name(store, name)
             catalog = store.catalog(name)
         if writer is not None:
-            return Opened(
-                catalog.read(version, writer), [], name, [own for own in catalog.writers if own.id == writer]
-            )
-        return Opened(
-            catalog.read(version or "latest"), catalog.remarks(version or "latest"), name, catalog.writers
-        )
+            chosen = [own for own in catalog.writers if own.id == writer]
+            return Opened(catalog.read(version, writer), [], name, chosen)
+        shown = version or "latest"
+        return Opened(catalog.read(shown), catalog.remarks(shown), name, catalog.writers)
 
     return read
 

@@ -22,7 +22,7 @@ def to_rows(scores: Values) -> Array:
 
 
 def to_comparable_rows(scores: Values) -> Array:
-    """The same for `simd.row_argmax` and `simd.row_rank` alone: 16-bit floats are not widened."""
+    """Like `to_rows`, but 16-bit floats stay as bits. Only `simd.row_argmax` and `row_rank` read those."""
     return to_comparable(scores).reshape(-1, scores.shape[-1])
 
 

@@ -55,7 +55,7 @@ def count(truth: Array, pred: Array, rule: TruthRule, settings: Any, counts: Arr
     encoded = intrinsics.stack(_BLOCK, np.int64)
     for start in range(0, len(truth), _BLOCK):
         rows = min(_BLOCK, len(truth) - start)
-        if pred.ndim > 1:  # Rows of scores are encoded one by one, so all else is left to loops in vectors.
+        if pred.ndim > 1:  # Encoding a row of scores cannot be vectorised, so it gets a loop of its own.
             for index in range(rows):
                 label = truth[uint64(start + index)]
                 encoded[index] = _if_counted(int64(label), label, rule)

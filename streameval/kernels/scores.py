@@ -64,7 +64,7 @@ def _to_odds(logits: Array, largest: float) -> float:
 
 @kernel("out")
 def log_odds(logits: Array, out: Array) -> None:
-    """Of each class against the rest. The best class's rivals are summed on their own, lest they vanish."""
+    """Of each class against the rest. The best class's rivals are summed separately, to avoid underflow."""
     for row in range(len(out)):
         own, rivals, best = logits[row], out[row], simd.row_argmax(logits[row])
         largest = float64(own[best]) if best >= 0 else math.nan  # Which then spreads to the whole row.

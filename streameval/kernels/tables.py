@@ -4,7 +4,8 @@ from streameval.kernels.compiler import Array, helper, in_any_order, intrinsics,
 from streameval.kernels.rules import is_below
 
 _ITEMS_IN_CACHE = 2**16
-_FEW_CELLS = 4  # Row by row, each addition would wait for the last one, so each cell has a pass of its own.
+# Tables this small get one pass over the rows per cell: row by row, each addition would wait for the last.
+_FEW_CELLS = 4
 
 
 @helper

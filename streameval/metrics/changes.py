@@ -44,7 +44,7 @@ class Normal(NamedTuple):
     share: Array
     variance: Array  # Of a step of weight 1.
     persistence: Array  # How many steps in a row say as much as one independent step.
-    persistence_so_far: Array  # The same, by the earlier steps alone. Early on it is rougher.
+    persistence_so_far: Array  # The same, estimated only from the steps before each one.
 
 
 def shifts(
@@ -233,7 +233,7 @@ def _rises(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tup
     rise = np.minimum(np.sqrt(variance * persistence / np.maximum(own, 1)), (1 - usual) / 2)
     of_run = _cusum(trials / persistence * _evidence(seen, usual, usual + rise))
     alarms = (of_run > RUN_EVIDENCE + margin) | ((of_step > STEP_EVIDENCE + margin) & (seen > usual))
-    # A short history soon takes bad steps for normal, so a burst is judged by the steps before its first.
+    # Bad steps soon distort a short history, so a burst is compared with the steps before it began.
     weights, sums = _after_zero(own.cumsum(-1)), _after_zero((own * seen).cumsum(-1))
     for length in BURST_LENGTHS:
         weight = weights[..., length:] - weights[..., :-length]
@@ -257,9 +257,9 @@ def _surprise(seen: Array, usual: Array, variance: Array, history: Array) -> tup
 def _first_rise(x: Array, w: Array, normal: Normal, first: int, margin: float) -> tuple[int, int] | None:
     """Where the first rise at or after `first` began, and where it became certain."""
     alarms, of_run = _rises(x, w, normal, first, margin)
-    seen, own, usual = x[first:], w[first:], normal.share[first:]
     if not alarms.any():
         return None
+    seen, own, usual = x[first:], w[first:], normal.share[first:]
     last = int(alarms.argmax())
     run_start = int(np.flatnonzero(np.r_[0, of_run[:last]] == 0)[-1])
     run = slice(min(run_start, max(last + 1 - max(BURST_LENGTHS), 0)), last + 1)

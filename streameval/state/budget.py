@@ -21,8 +21,8 @@ def max_bins_of(layout: Layout, spec: TableSpec, rows: Entries, expired: Entries
     if window and not window.by_group:
         first = starts_of_runs(*rows.coords[: 1 + bool(layout.max_groups)]).nonzero()[0]
         pools, demands = rows.coords[0][first], np.add.reduceat(rows.rows, first)
-        # Only the occupied steps share it, so a long window stays exact while it is small. A short one of
-        # groups soon fills, and would only have to coarsen its bins over and over.
+        # The budget is divided among the occupied steps, so a long window stays exact while it is small.
+        # A short window of groups divides it among all its steps from the start, to lower its peak memory.
         is_short = layout.max_groups and window.kept <= _SHORT_WINDOW
         steps = window.kept if is_short else min(int(np.count_nonzero(starts_of_runs(pools))), window.kept)
         budget, histograms = budget // steps, 2

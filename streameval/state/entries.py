@@ -135,7 +135,7 @@ def positions_in(ordered: Sequence[Array], cells: Sequence[Array]) -> Array:
 
 
 def _is_nearly_sorted(values: Array) -> bool:
-    """Whether nearly all lie in a few runs. The stable sort merges those, and is slow on all else."""
+    """Whether the values are a few sorted runs and a short tail. Only then is the stable sort fastest."""
     falls = values[1 : len(values) - len(values) // 32] < values[: -1 - len(values) // 32]
     return int(np.count_nonzero(falls)) < 8
 
@@ -163,8 +163,8 @@ def sum_by(target: Array, amounts: Array, size: int) -> Array:
 
 
 def sum_runs_from(starts: Array, values: Array) -> Array:
-    """The sum of the rows of `values` from each start to the next. It is `np.add.reduceat`, sooner."""
-    if values.dtype.kind == "f":  # A running total would let heavy rows swallow light ones.
+    """The sum of the rows of `values` from each start to the next. A faster `np.add.reduceat`."""
+    if values.dtype.kind == "f":  # A running total would lose small weights to rounding.
         runs = np.arange(len(starts)).repeat(np.diff(starts, append=len(values)))
         return np.stack([sum_by(runs, column, len(starts)) for column in values.T], axis=1)
     totals = np.zeros(len(values) + 1, np.int64)  # They may wrap, which the differences undo.

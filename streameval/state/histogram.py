@@ -17,7 +17,7 @@ from streameval.state.layout import TableSpec
 from streameval.state.table import Addition, Operation, Slots, Table, add_rows
 
 _CELLS_PER_BIN = 16  # A region gets a dense block if that takes no more cells than this per occupied bin.
-_MOST_SORTED = 7 * 2**14  # Rows. A log that is any fuller will probably be followed by others.
+_MOST_SORTED = 7 * 2**14  # Rows. A fuller log suggests a long stream, for which dense cells are faster.
 _SAMPLE = 8  # Times `max_bins`: so many scores give shifts that are at most a bit or two too low.
 
 
